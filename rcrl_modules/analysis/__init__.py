@@ -1,0 +1,1 @@
+"""Representation probes and plots."""

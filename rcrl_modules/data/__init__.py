@@ -1,0 +1,1 @@
+"""Segments, pairs, replay and augmentation."""

@@ -1,0 +1,87 @@
+"""Which rows of a replay buffer share a segment, kept up to date as rows are written."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+__all__: list[str] = []
+
+
+class SegmentIndex:
+    """Lists each segment's rows side by side in one table, wherever they lie in the buffer.
+
+    A draw is two look-ups on the buffer's device. A write lists the segments that it touches
+    again at the table's end, so its cost follows their length and not the buffer's; a full table
+    is compacted. Rows are listed in ascending order, which makes a draw depend on the buffer's
+    content alone, not on the order of past writes or the values of the ids.
+
+    Args:
+        ids: [rows], the segment id of rows 0, 1, 2...
+        capacity: the most rows that the buffer will hold.
+    """
+
+    def __init__(self, ids: Tensor, capacity: int) -> None:
+        self._ids = ids.new_empty(capacity, dtype=torch.int64)
+        self._ids[: len(ids)] = ids
+        self._rows = len(ids)
+        self._table = self._ids.new_empty(2 * capacity)
+        self._span_of_row = self._ids.new_empty(capacity, 2)  # start and length in the table
+        self._span_of_id: dict[int, tuple[int, int]] = {}
+        self._compact()
+
+    @property
+    def ids(self) -> Tensor:
+        return self._ids[: self._rows]
+
+    def write(self, rows: Tensor, ids: Tensor) -> None:
+        """Records that `rows` now hold `ids`. New rows must follow on from the last one."""
+        touched = {*ids.tolist(), *self._ids[rows[rows < self._rows]].tolist()}
+        self._ids[rows] = ids.long()
+        self._rows = max(self._rows, int(rows.max()) + 1)
+        spans = [self._span_of_id.pop(id_) for id_ in touched if id_ in self._span_of_id]
+        members = torch.cat([rows, *(self._table[at : at + n] for at, n in spans)]).unique()
+        if self._end + len(members) > len(self._table):
+            self._compact()
+        else:
+            self._append(members)
+
+    def lengths(self, rows: Tensor) -> Tensor:
+        """How many rows the buffer holds of each row's segment."""
+        return self._span_of_row[rows, 1]
+
+    def draw(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """For each row, one drawn uniformly from its segment, itself included."""
+        start, length = self._span_of_row[rows].unbind(-1)
+        noise = torch.randint(2**62, rows.shape, generator=generator)
+        return self._table[start + noise.to(rows.device, non_blocking=True) % length]
+
+    def mean(self, value_of: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        """For each row, the mean of `value_of` over the rows of its segment."""
+        start, length = self._span_of_row[rows][..., None].unbind(-2)
+        # Padded to a bound that the host knows, so that it need not ask the device.
+        offset = torch.arange(self._longest, device=rows.device)
+        values = value_of(self._table[start + offset % length])
+        # cumsum adds in order, so the result does not depend on the padding, down to the bit.
+        return (values.cumsum(-1).gather(-1, length - 1) / length)[..., 0]
+
+    def _compact(self) -> None:
+        self._end = self._longest = 0
+        self._span_of_id.clear()
+        self._append(torch.arange(self._rows, device=self._ids.device))
+
+    def _append(self, rows: Tensor) -> None:
+        """Lists whole segments, given all their rows in ascending order."""
+        sorted_ids, order = self._ids[rows].sort(stable=True)
+        rows = rows[order]
+        ids, segment, lengths = sorted_ids.unique_consecutive(
+            return_inverse=True, return_counts=True
+        )
+        starts = self._end + lengths.cumsum(0) - lengths
+        self._table[self._end : self._end + len(rows)] = rows
+        self._end += len(rows)
+        self._span_of_row[rows] = torch.stack([starts, lengths], 1)[segment]
+        counts = lengths.tolist()
+        self._longest = max(self._longest, max(counts))
+        spans = zip(starts.tolist(), counts, strict=True)
+        self._span_of_id.update(zip(ids.tolist(), spans, strict=True))

@@ -1,0 +1,1 @@
+"""Simulators as TorchRL environments. Each is imported only when it is built."""

@@ -1,0 +1,126 @@
+"""The DeepMind Control suite. TorchRL's own wrapper renders every repeated frame."""
+
+import os
+import sys
+from dataclasses import asdict, dataclass
+from types import ModuleType
+
+import numpy as np
+from torchrl.data import Bounded
+
+from rcrl_modules.checks import SettingError
+from rcrl_modules.envs.simulator import Outcome, match_task
+from rcrl_modules.extras import require
+from rcrl_modules.settings import between
+
+__all__: list[str] = []
+
+USUAL_ACTION_REPEAT = {"cartpole": 8, "finger": 2, "walker": 2}  # Elsewhere it is 4.
+NO_RENDERER = (
+    "dm_control cannot render with MUJOCO_GL={backend} ({error}). Without a screen it needs EGL: "
+    "on Debian or Ubuntu, run  sudo apt-get install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri "
+    "libopengl0. If your program imports dm_control itself, set MUJOCO_GL=egl before that."
+)
+
+
+@dataclass(kw_only=True)
+class DMCSettings:
+    """recipes/configs/sac_dmc.yaml explains each."""
+
+    frame_stack: int = between(1)
+    action_repeat: int | None = between(1)
+    episode_env_steps: int = between(1)
+    fast_render: bool
+
+
+def find_dmc_task(name: str) -> str:
+    return match_task(name, ("-".join(task) for task in _import_suite().ALL_TASKS))
+
+
+class DMCSimulator:
+    """Takes actions in [-1, 1], and reports the time limit as a truncation.
+
+    With `render_size=None` it gives states in place of pixels.
+    """
+
+    blank_history = False
+
+    def __init__(self, task: str, settings: DMCSettings, render_size: int | None) -> None:
+        self.arguments = {
+            "suite": "dmc",
+            "task": task,
+            "render_size": render_size,
+            "settings": asdict(settings),
+        }
+        domain, name = find_dmc_task(task).split("-")
+        # lqr draws its model from this seed, and has no time limit of its own.
+        self._env = _import_suite().load(domain, name, task_kwargs={"random": 0})
+        self._settings, self._render_size = settings, render_size
+        self._camera = 2 if domain == "quadruped" else 0
+        self.action_repeat = settings.action_repeat or USUAL_ACTION_REPEAT.get(domain, 4)
+        self.frame_stack = settings.frame_stack if render_size else 1
+        spec = self._env.action_spec()
+        self.action_spec = Bounded(-1.0, 1.0, spec.shape)
+        unlimited = spec.maximum >= 1e10  # MuJoCo's infinity
+        self._low = np.where(unlimited, -1, spec.minimum)
+        self._high = np.where(unlimited, 1, spec.maximum)
+        if settings.fast_render:
+            self._env.physics.model.vis.quality.offsamples = 0
+
+    @property
+    def steps_per_second(self) -> float:
+        return 1 / (self._env.control_timestep() * self.action_repeat)
+
+    def reset(self, seed: int) -> None:
+        self._env.task.random.seed(seed)
+        self._time_step, self._env_steps = self._env.reset(), 0
+
+    def step(self, action: np.ndarray) -> Outcome:
+        control = self._low + (action.astype(np.float64) + 1) / 2 * (self._high - self._low)
+        reward, done = 0.0, False
+        for _ in range(self.action_repeat):
+            self._time_step = self._env.step(control)
+            self._env_steps += 1
+            reward += float(self._time_step.reward)
+            done = self._time_step.last() or self._env_steps >= self._settings.episode_env_steps
+            if done:
+                break
+        terminated = bool(self._time_step.discount == 0)
+        return Outcome(reward, terminated, truncated=done and not terminated)
+
+    def observe(self) -> np.ndarray:
+        if self._render_size:
+            return self._render(self._render_size).transpose(2, 0, 1).copy()
+        parts = self._time_step.observation.values()
+        return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+
+    def picture(self) -> np.ndarray:
+        return self._render(256).copy()
+
+    def _render(self, size: int) -> np.ndarray:
+        flags = {"shadow": False, "reflection": False} if self._settings.fast_render else None
+        try:
+            return self._env.physics.render(size, size, self._camera, render_flag_overrides=flags)
+        except Exception as error:  # Each OpenGL backend fails with its own type.
+            raise _no_renderer(error) from error
+
+
+def _import_suite() -> ModuleType:
+    """Imported late: with Mesa's EGL loaded first, TorchRL's import of Triton crashes."""
+    require("dmc", "dm_control")
+    ours = sys.platform == "linux" and "MUJOCO_GL" not in os.environ
+    if ours:
+        os.environ["MUJOCO_GL"] = "egl"
+    try:
+        from dm_control import suite
+    except Exception as error:
+        if not ours:
+            raise _no_renderer(error) from error
+        # States need no renderer. The first render says what to install.
+        os.environ["MUJOCO_GL"] = "off"
+        from dm_control import suite
+    return suite
+
+
+def _no_renderer(error: Exception) -> SettingError:
+    return SettingError(NO_RENDERER.format(backend=os.environ.get("MUJOCO_GL"), error=error))

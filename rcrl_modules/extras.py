@@ -1,0 +1,15 @@
+"""Names the extra to install when an optional package is missing."""
+
+from importlib.util import find_spec
+
+from rcrl_modules.checks import SettingError
+
+__all__: list[str] = []
+
+
+def require(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise SettingError(
+            f"{', '.join(missing)} is not installed. It comes with the '{extra}' extra: "
+            f'in a clone of this project, run  pip install ".[{extra}]"'
+        )

@@ -1,0 +1,1 @@
+"""One update of each agent: optimisers, targets, noise."""

@@ -1,0 +1,89 @@
+"""What both agents share about auxiliary losses: their settings, pairs and augmented views."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from rcrl_modules.checks import SettingError
+from rcrl_modules.data.pairs import SegmentPairs
+from rcrl_modules.objectives.rcrl import PAIRINGS
+from rcrl_modules.seeds import make_generator
+from rcrl_modules.settings import between, one_of
+
+__all__: list[str] = []
+
+# Called as augmentation(images, generator=...).
+Augmentation = Callable[..., Tensor]
+
+
+@dataclass(kw_only=True)
+class AuxSettings:
+    """recipes/configs/common.yaml explains each."""
+
+    name: str = one_of(("none", "rcrl", "curl", "rcrl_curl"))
+    weight: float = between(0)
+    gradient_ratio: float | None = between(0)
+    pairing: str = one_of(PAIRINGS)
+    threshold: float | None = between(0)
+    hidden: int = between(1)
+    curl_weight: float | None = between(0)
+    curl_momentum: float = between(0, 1)
+
+    def uses(self, loss: str) -> bool:
+        return loss in self.name.split("_")
+
+    @property
+    def weights(self) -> dict[str, float]:
+        curl_weight = 1.0 if self.curl_weight is None else self.curl_weight
+        weights = {"rcrl": self.weight, "curl": self.weight * curl_weight}
+        return {name: weight for name, weight in weights.items() if self.uses(name)}
+
+    @property
+    def method(self) -> str:
+        """The name in the published tables; empty for a baseline."""
+        return "+".join(name.upper() for name in self.weights)
+
+
+def make_pairs(aux: AuxSettings, batch_size: int, seed: int) -> SegmentPairs | None:
+    if not aux.uses("rcrl"):
+        return None
+    if aux.pairing == "in_batch" and batch_size % 2:
+        raise SettingError(f"aux.pairing=in_batch needs an even agent.batch_size; got {batch_size}")
+    return SegmentPairs(
+        negatives=aux.pairing == "triplet",
+        in_batch=aux.pairing == "in_batch",
+        generator=make_generator(seed, "pairs"),
+    )
+
+
+class Views:
+    """Augments a batch's images, and adds the extra views that CURL reads.
+
+    What only an auxiliary loss sees draws from a generator of its own, so a baseline with the
+    same seed gets the very same RL batches.
+    """
+
+    def __init__(
+        self, augmentation: Augmentation | None, extra: Mapping[str, Augmentation], seed: int
+    ) -> None:
+        self._augmentation, self._extra = augmentation, extra
+        self.generator = make_generator(seed, "auxiliary views")
+
+    def __call__(self, batch: TensorDictBase) -> TensorDictBase:
+        for name, augmentation in self._extra.items():
+            view = augmentation(batch["observation"], generator=self.generator)
+            batch[name, "observation"] = view
+        if self._augmentation is not None:
+            streams: dict[tuple[str, ...], torch.Generator | None] = {
+                ("observation",): None,
+                ("next", "observation"): None,
+                ("positive", "observation"): self.generator,
+                ("negative", "observation"): self.generator,
+            }
+            for key, generator in streams.items():
+                if key[0] in batch:
+                    batch[key] = self._augmentation(batch[key], generator=generator)
+        return batch

@@ -1,0 +1,1 @@
+"""Encoders, the discriminator and the agents' networks."""

@@ -1,0 +1,178 @@
+"""The one training loop: step, and at their intervals log, evaluate and checkpoint."""
+
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from statistics import fmean
+
+import torch
+from torchrl.checkpoint import StopOnSignal
+from tqdm import tqdm
+
+from rcrl_kernels import resolve_backend
+from rcrl_modules.analysis.pairs import pair_metrics
+from rcrl_modules.envs.factory import make_simulator
+from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.models.policy import POLICY_FILE, Policy, save_policy
+from rcrl_modules.seeds import derive_seed, make_generator
+from rcrl_modules.training.advice import advice
+from rcrl_modules.training.evaluation import play_episode
+from rcrl_modules.training.experiment import Experiment
+from rcrl_modules.training.logs import DivergedError, RunLog, open_logger
+from rcrl_modules.training.run_folder import RunFolder
+from rcrl_modules.training.settings import RunSettings
+
+__all__: list[str] = []
+
+PROBE_PAIRS = 128
+
+
+def train(experiment: Experiment, folder: RunFolder, settings: RunSettings) -> None:
+    """Runs to the budget, from the folder's newest checkpoint if it has one.
+
+    On SIGINT or SIGTERM it writes a checkpoint and exits with 128 plus the signal's number.
+    """
+    device = experiment.learner.device
+    title = f"{experiment.method} on {settings.task}, seed {settings.seed}"
+    with ExitStack() as stack:
+        stop = stack.enter_context(StopOnSignal())
+        stack.enter_context(folder.claim(experiment.method, device))
+        print(
+            f"{title}, preset {settings.preset}\n"
+            f"  device: {device} ({torch.get_num_threads()} CPU threads)\n"
+            f"  kernel backend: {resolve_backend(device)}\n"
+            f"  replay memory: {experiment.replay.nbytes / 1e9:.2f} GB "
+            f"for {experiment.replay.capacity:,} rows\n"
+            f"  run folder: {folder.path}",
+            flush=True,
+        )
+        assert folder.config is not None
+        if logger := open_logger(settings.logger, folder.path, title, folder.config):
+            finish = "finish" if settings.logger == "wandb" else "close"
+            stack.callback(getattr(logger.experiment, finish))
+        _Loop(experiment, folder, RunLog(folder.path, title, logger), settings, stop).run()
+
+
+class _Loop:
+    def __init__(
+        self,
+        experiment: Experiment,
+        folder: RunFolder,
+        log: RunLog,
+        settings: RunSettings,
+        stop: StopOnSignal,
+    ) -> None:
+        self.experiment, self.folder, self.log = experiment, folder, log
+        self.settings, self.stop = settings, stop
+        arguments = experiment.env.simulator.arguments
+        self.policy = Policy(experiment.learner.network, arguments)
+        self.evaluation_env = SimulatorEnv(make_simulator(**arguments))
+        self.warned: set[str] = set()
+
+    def run(self) -> None:
+        experiment, budget = self.experiment, self.settings.env_steps
+        self._restore()
+        self.timed_from = time.perf_counter(), experiment.env_steps
+        with tqdm(
+            total=-(-budget // experiment.action_repeat) * experiment.action_repeat,
+            initial=experiment.env_steps,
+            unit=" env steps",
+            smoothing=0.05,
+            mininterval=0.5 if sys.stderr.isatty() else 10,  # A log file keeps every redraw.
+        ) as bar:
+            self._evaluate_if_due(bar)
+            while experiment.env_steps < budget:
+                self._exit_if_asked()
+                self.log.tally(experiment.step())
+                bar.update(experiment.action_repeat)
+                if self._due(self.settings.log_every):
+                    self._measure()
+                self._evaluate_if_due(bar)
+                if self._due(self.settings.checkpoint_every):
+                    self._checkpoint()
+        self._finish()
+
+    def _due(self, every: int) -> bool:
+        """Whether the last step passed a multiple of `every` environment steps, or the budget."""
+        env_steps = self.experiment.env_steps
+        passed = env_steps % every < self.experiment.action_repeat
+        return passed or env_steps >= self.settings.env_steps
+
+    def _restore(self) -> None:
+        if (state := self.folder.load_checkpoint()) is not None:
+            self.experiment.load_state_dict(state["experiment"])
+            self.log.load_state_dict(state["log"])
+            print(f"  resumed at {self.experiment.env_steps:,} environment steps", flush=True)
+
+    def _measure(self) -> None:
+        experiment, learner = self.experiment, self.experiment.learner
+        if not len(experiment.replay):
+            return
+        then, steps_then = self.timed_from
+        speed = (experiment.env_steps - steps_then) / (time.perf_counter() - then)
+        generator = make_generator(self.settings.seed, f"probe {experiment.env_steps}")
+        probe = experiment.replay.sample_probe(PROBE_PAIRS, generator)
+        self.log.add_metrics(
+            {
+                "env_steps": experiment.env_steps,
+                "agent_steps": experiment.agent_steps,
+                "updates": learner.updates,
+                "env_steps_per_second": speed,
+                **pair_metrics(probe, learner.network, learner.discriminator),
+            }
+        )
+        self.timed_from = time.perf_counter(), experiment.env_steps
+        if learner.discriminator is not None:
+            for cause, message in advice(self.log.metrics).items():
+                if cause not in self.warned:
+                    tqdm.write(f"Warning: {message}", file=sys.stderr)
+                    self.warned.add(cause)
+
+    def _evaluate_if_due(self, bar: tqdm) -> None:
+        env_steps, done = self.experiment.env_steps, self.log.evaluations
+        if not self._due(self.settings.eval.every) or (done and done[-1]["env_steps"] == env_steps):
+            return
+        self._check_weights()
+        started = time.perf_counter()
+        scores = [self._score(episode) for episode in range(self.settings.eval.episodes)]
+        save_policy(self.policy, self.folder.path / POLICY_FILE)
+        self.log.add_evaluation(env_steps, scores)
+        bar.set_postfix_str(f"return {fmean(scores):.0f}")
+        self.timed_from = self.timed_from[0] + time.perf_counter() - started, self.timed_from[1]
+
+    def _score(self, episode: int) -> float:
+        seed = derive_seed(self.settings.seed, f"evaluation {self.experiment.env_steps} {episode}")
+        score = 0.0
+        for step in play_episode(self.policy, self.evaluation_env, seed):
+            self._exit_if_asked()  # A resumed run plays this evaluation again.
+            score += step["next", "reward"].item()
+        return score
+
+    def _check_weights(self) -> None:
+        for name, tensor in self.experiment.learner.loss.named_parameters():
+            if not tensor.isfinite().all():
+                raise DivergedError(f"the weight {name} is not finite")
+
+    def _checkpoint(self) -> None:
+        self._check_weights()
+        state = {"experiment": self.experiment.state_dict(), "log": self.log.state_dict()}
+        self.folder.save_checkpoint(state, self.experiment.env_steps)
+
+    def _exit_if_asked(self) -> None:
+        if self.stop.requested:
+            self._checkpoint()
+            tqdm.write(
+                f"Stopped by {self.stop.signal_name} at {self.experiment.env_steps:,} environment "
+                "steps, with a checkpoint. The same command with resume=true continues.",
+                file=sys.stderr,
+            )
+            raise SystemExit(128 + signal.Signals[self.stop.signal_name])
+
+    def _finish(self) -> None:
+        self.folder.mark_finished(keep_checkpoints=self.settings.keep_checkpoints)
+        last = self.log.evaluations[-self.settings.eval.episodes :]
+        print(
+            f"Final return {fmean(row['score'] for row in last):.1f}, the mean of {len(last)} "
+            f"episodes. The learning curve is {self.folder.path / 'curve.png'}"
+        )

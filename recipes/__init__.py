@@ -1,0 +1,1 @@
+"""The recipe scripts. Installed, this folder is `rcrl_recipes.scripts`."""

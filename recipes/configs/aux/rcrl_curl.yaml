@@ -1,0 +1,1 @@
+name: rcrl_curl

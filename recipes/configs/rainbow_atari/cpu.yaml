@@ -1,0 +1,2 @@
+# @package _global_
+# The published protocol already fits a CPU.

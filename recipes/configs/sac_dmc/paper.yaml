@@ -1,0 +1,2 @@
+# @package _global_
+# The published settings, as they stand in sac_dmc.yaml.

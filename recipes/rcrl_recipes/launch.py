@@ -1,0 +1,97 @@
+"""From Hydra's config to a run: typed and checked settings, the device, the run folder."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, cast
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rcrl_modules.checks import SettingError
+from rcrl_modules.extras import require
+from rcrl_modules.settings import validate
+from rcrl_modules.training.experiment import Experiment
+from rcrl_modules.training.logs import DivergedError
+from rcrl_modules.training.loop import train
+from rcrl_modules.training.run_folder import RunFolder
+from rcrl_modules.training.settings import RunSettings
+from rcrl_recipes.cli import short_errors
+
+__all__: list[str] = []
+
+Settings = TypeVar("Settings", bound=RunSettings)
+
+
+def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
+    try:
+        typed = OmegaConf.merge(OmegaConf.structured(schema), config)
+        settings = cast(Settings, OmegaConf.to_object(typed))
+    except OmegaConfBaseException as error:
+        raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    validate(settings)
+    if settings.resume not in (True, False, "auto"):
+        raise SettingError(f"resume must be true, false or auto; got {settings.resume!r}")
+    if settings.logger != "none":
+        require(settings.logger, settings.logger)
+    return settings
+
+
+def find_device(settings: RunSettings) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
+    name = settings.device.lower()
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    if name not in present:
+        raise SettingError(
+            f"device={name} is not available. This machine has: {', '.join(present)}"
+        )
+    if settings.cudagraphs and name == "cpu":
+        raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
+    return torch.device(name)
+
+
+def launch(
+    config: DictConfig,
+    schema: type[Settings],
+    build: Callable[[Settings, torch.device], Experiment],
+) -> None:
+    """Runs one job, alone or in a sweep."""
+    with short_errors():
+        try:
+            _run(parse_settings(config, schema), build)
+        except DivergedError as error:
+            sys.exit(f"Error: training diverged: {error}. The last good checkpoint is kept")
+
+
+def _run(settings: Settings, build: Callable[[Settings, torch.device], Experiment]) -> None:
+    job = HydraConfig.get()
+    device = find_device(settings)
+    path = Path(
+        settings.run_dir
+        or Path(
+            settings.output_root,
+            settings.task,
+            settings.variant,
+            job.job.override_dirname,
+            f"seed{settings.seed}",
+        )
+    ).expanduser()
+    resume = "auto" if job.mode == RunMode.MULTIRUN else settings.resume
+    folder = RunFolder(path, dataclasses.asdict(settings), resume)
+    if folder.is_finished:
+        print(f"{path} is already finished. Raise env_steps to train it further.")
+        return
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    if device.index is not None:
+        torch.cuda.set_device(device)
+    logging.getLogger("torchrl").setLevel(logging.WARNING)  # Its notes break the progress bar.
+    torch.manual_seed(settings.seed)
+    train(build(settings, device), folder, settings)
