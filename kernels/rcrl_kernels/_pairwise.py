@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rcrl_kernels import _reference
-from rcrl_kernels._backends import resolve_backend
+from rcrl_kernels import _ops, _reference
+from rcrl_kernels._backends import choose_backend
 
 
 def pairwise_scores(
@@ -30,8 +30,11 @@ def pairwise_scores(
         tensor([[0.8808, 0.5000]])
     """
     _check_features(left, right, weight, bias)
-    resolve_backend(left.device, backend)
-    return _reference.scores(*_promote(left, right, weight, bias))
+    features = _promote(left, right, weight, bias)
+    backend = choose_backend(left.device.type, features[0].dtype, backend)
+    if backend == "reference":
+        return _reference.scores(*features)
+    return _ops.pairwise(*features, None, None, backend)
 
 
 def pairwise_contrastive_loss(
@@ -69,13 +72,21 @@ def pairwise_contrastive_loss(
     _check_features(left, right, weight, bias)
     _check_ids("left_ids", left_ids, left)
     _check_ids("right_ids", right_ids, right)
-    resolve_backend(left.device, backend)
-    return _reference.loss(*_promote(left, right, weight, bias), left_ids, right_ids)
+    features = _promote(left, right, weight, bias)
+    backend = choose_backend(left.device.type, features[0].dtype, backend)
+    if backend == "reference":
+        return _reference.loss(*features, left_ids, right_ids)
+    return _ops.pairwise(*features, left_ids, right_ids, backend)
 
 
-def _promote(*features: Tensor) -> list[Tensor]:
-    dtype = torch.float64 if torch.float64 in [x.dtype for x in features] else torch.float32
-    return [x if x.dtype == dtype else x.to(dtype) for x in features]
+def _promote(
+    left: Tensor, right: Tensor, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    dtypes = (left.dtype, right.dtype, weight.dtype, bias.dtype)
+    if dtypes == (torch.float32,) * 4:
+        return left, right, weight, bias
+    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+    return left.to(dtype), right.to(dtype), weight.to(dtype), bias.to(dtype)
 
 
 def _check_features(left: Tensor, right: Tensor, weight: Tensor, bias: Tensor) -> None:

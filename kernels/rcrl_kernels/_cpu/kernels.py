@@ -1,0 +1,224 @@
+"""The forward and backward kernels.
+
+Each is a C function that every thread of a team calls on one int64 array: a task counter, then
+sizes and addresses. No two tasks write to one place, and no sum depends on how the tasks are cut,
+so the bits are the same at any thread count. Nothing here allocates, since a C function could not
+report a failure.
+"""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import carray, cfunc, float32, njit, types
+
+from rcrl_kernels._cpu.scalars import fetch_and_increment, pointer, sigmoids
+from rcrl_kernels._cpu.tiles import (
+    LANES,
+    LOGIT_COLUMNS,
+    LOGIT_ROWS,
+    MASK_ROWS,
+    logit_tile,
+    masked_sums_tile,
+    pack_column,
+    unpack_column,
+)
+
+# At H = 256, these rows of `left` fill half of a 32 KB L1 cache while `right` streams past.
+FORWARD_ROWS = 16
+# A block of gradients (64 KB) stays in L2, and the matching part of a slab (16 KB) in L1.
+BLOCK_ROWS, BLOCK_COLUMNS = 64, 256
+
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_kernel = njit(fastmath=False, **_OPTIONS)
+# Reordering lets a sum vectorise. The order is fixed at compile time, and NaN keeps its meaning.
+_summing_kernel = njit(fastmath={"reassoc", "contract"}, **_OPTIONS)
+
+
+@_kernel
+def _logits(left: Any, right: Any, weight: Any, bias: Any, out: Any, start: int, stop: int) -> None:
+    m = len(right)
+    for j in range(0, m, LOGIT_COLUMNS):
+        for i in range(start, stop, LOGIT_ROWS):
+            tile = logit_tile(left, right, weight, i, j)
+            for row in range(LOGIT_ROWS):
+                for column in range(LOGIT_COLUMNS):
+                    if i + row < stop and j + column < m:
+                        out[i + row, j + column] = tile[row * LOGIT_COLUMNS + column] + bias
+
+
+@_kernel
+def _score_row(row: Any, scores: Any) -> None:
+    """Write the scores of a row of logits, and replace the logits with their slopes."""
+    for j in range(len(row)):
+        p, complement = sigmoids(row[j])
+        scores[j] = p
+        row[j] = p * complement
+
+
+@_summing_kernel
+def _loss_row(row: Any, row_id: int, ids: Any) -> Any:
+    """Return the loss of a row of logits, and replace the logits with their slopes."""
+    positives = 0
+    for j in range(len(row)):
+        positives += ids[j] == row_id
+    positive_share = float32(1 / max(positives, 1))
+    negative_share = float32(1 / max(len(row) - positives, 1))
+    total = float32(0)
+    for j in range(len(row)):
+        same = ids[j] == row_id
+        error, complement = sigmoids(-row[j] if same else row[j])
+        term = error * error * (positive_share if same else negative_share)
+        total += term
+        row[j] = term * (-complement if same else complement)
+    return float32(0.5) * total
+
+
+@_kernel
+def _forward(job: Any) -> None:
+    n, m, hidden = job[1], job[2], job[3]
+    left = carray(pointer(job[4]), (n, hidden), np.float32)
+    right = carray(pointer(job[5]), (m, hidden), np.float32)
+    weight = carray(pointer(job[6]), hidden, np.float32)
+    bias = carray(pointer(job[7]), 1, np.float32)[0]
+    slope = carray(pointer(job[8]), (n, m), np.float32)
+    is_loss = job[10] != 0
+    out = carray(pointer(job[9]), (n, 1 if is_loss else m), np.float32)
+    left_ids = carray(pointer(job[10]), n, np.int64)
+    right_ids = carray(pointer(job[11]), m, np.int64)
+
+    while True:
+        start = fetch_and_increment(job) * FORWARD_ROWS
+        if start >= n:
+            return
+        stop = min(start + FORWARD_ROWS, n)
+        _logits(left, right, weight, bias, slope, start, stop)
+        for i in range(start, stop):
+            if is_loss:
+                out[i, 0] = _loss_row(slope[i], left_ids[i], right_ids)
+            else:
+                _score_row(slope[i], out[i])
+
+
+@_summing_kernel
+def _fill_block(block: Any, upstream: Any, slope: Any, top: int, start: int, count: int) -> float:
+    """Fill `block` with the logits' gradients from (top, start) on, and return their sum."""
+    rows = min(BLOCK_ROWS, len(slope) - top)
+    total = 0.0
+    for row in range(rows):
+        target, slopes = block[row], slope[top + row, start:]
+        if upstream.shape[1] == 1:
+            factor = upstream[top + row, 0]
+            for j in range(count):
+                target[j] = factor * slopes[j]
+        else:
+            factors = upstream[top + row, start:]
+            for j in range(count):
+                target[j] = factors[j] * slopes[j]
+        for j in range(count):
+            total += target[j]
+    for row in range(rows, rows + -rows % MASK_ROWS):
+        for j in range(count):
+            block[row, j] = 0
+    return total
+
+
+@_kernel
+def _backward(job: Any) -> None:
+    n, m, hidden, tasks = job[1], job[2], job[3], job[4]
+    upstream = carray(pointer(job[6]), (n, job[5]), np.float32)
+    slope = carray(pointer(job[7]), (n, m), np.float32)
+    left = carray(pointer(job[8]), (n, hidden), np.float32)
+    right = carray(pointer(job[9]), (m, hidden), np.float32)
+    weight = carray(pointer(job[10]), hidden, np.float32)
+    left_grad = carray(pointer(job[11]), (n, hidden), np.float32)
+    right_grad = carray(pointer(job[12]), (m, hidden), np.float32)
+    weight_grad = carray(pointer(job[13]), hidden, np.float32)
+    bias_grad = carray(pointer(job[14]), 1, np.float32)
+    # A slab is LANES hidden units. Packed, its columns are neighbours, where `right`'s rows, a
+    # power of two apart, would fall into the same few cache sets.
+    slabs = carray(pointer(job[15]), (hidden // LANES, m, 2 * LANES), np.float32)
+    blocks = carray(pointer(job[16]), (tasks, BLOCK_ROWS, BLOCK_COLUMNS), np.float32)
+
+    while True:
+        task = fetch_and_increment(job)
+        if task >= tasks:
+            return
+        first, last = task * len(slabs) // tasks, (task + 1) * len(slabs) // tasks
+        units = slice(first * LANES, last * LANES)
+        for s in range(first, last):
+            for j in range(m):
+                pack_column(right, j, s * LANES, slabs[s])
+        for i in range(n):
+            _zero(left_grad[i, units])
+
+        block, total = blocks[task], 0.0
+        for top in range(0, n, BLOCK_ROWS):
+            for start in range(0, m, BLOCK_COLUMNS):
+                count = min(BLOCK_COLUMNS, m - start)
+                total += _fill_block(block, upstream, slope, top, start, count)
+                for s in range(first, last):
+                    for row in range(0, min(BLOCK_ROWS, n - top), MASK_ROWS):
+                        masked_sums_tile(
+                            left,
+                            left_grad,
+                            top + row,
+                            s * LANES,
+                            block,
+                            row,
+                            slabs[s],
+                            start,
+                            count,
+                        )
+        if task == 0:
+            bias_grad[0] = total
+
+        for s in range(first, last):
+            for j in range(m):
+                unpack_column(right_grad, j, s * LANES, slabs[s])
+        _zero(weight_grad[units])
+        for i in range(n):
+            _finish(left[i, units], left_grad[i, units], weight[units], weight_grad[units])
+        for j in range(m):
+            _finish(right[j, units], right_grad[j, units], weight[units], weight_grad[units])
+
+
+@_kernel
+def _zero(row: Any) -> None:
+    for h in range(len(row)):
+        row[h] = 0
+
+
+@_kernel
+def _finish(features: Any, sums: Any, weight: Any, weight_grad: Any) -> None:
+    """Add one row's part of the weight's gradient, and turn its masked sums into its gradient."""
+    for h in range(len(sums)):
+        weight_grad[h] += features[h] * sums[h]
+        sums[h] *= weight[h]
+
+
+def _compile() -> tuple[Any, Any]:
+    # Numba's cache watches only this file, and the values in a closure. Closing over a digest of
+    # the folder makes it notice a change to the others too.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    digest = int.from_bytes(hashlib.sha256(sources).digest()[:7])
+
+    def forward(job: Any) -> None:
+        _ = digest
+        _forward(job)
+
+    def backward(job: Any) -> None:
+        _ = digest
+        _backward(job)
+
+    signature = types.void(types.CPointer(types.int64))
+    try:
+        compiler = cfunc(signature, cache=True)
+        return compiler(forward), compiler(backward)
+    except RuntimeError:  # Numba found no folder that it may write to.
+        compiler = cfunc(signature)
+        return compiler(forward), compiler(backward)
+
+
+forward, backward = _compile()

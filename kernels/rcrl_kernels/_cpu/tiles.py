@@ -1,0 +1,176 @@
+"""The two inner loops, written as LLVM vector code so that their tiles stay in registers.
+
+Vectors run along H, which must be a multiple of LANES. Python loops here unroll; only
+`cgutils.for_range` makes a loop in the compiled code.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+# Numba's cache is keyed on the same features, so a cached kernel always has the matching width.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
+
+# Both tiles are sized for AVX2's 16 registers.
+LOGIT_ROWS, LOGIT_COLUMNS = 4, 2
+MASK_ROWS = 4
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_ZERO = ir.Constant(_VECTOR, None)
+
+
+class _Emitter:
+    """Vector operations on the rows of C-contiguous float32 arrays."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value)
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args, values, strict=True)
+        ]
+
+    def size(self, array: Any, axis: int) -> Any:
+        return self.builder.extract_value(array.shape, axis)
+
+    def row(self, array: Any, index: Any, step: int = 0) -> Any:
+        """Point at row `index + step`, or at the last row where a tile overhangs the array."""
+        b = self.builder
+        index, last = b.add(index, index.type(step)), b.sub(self.size(array, 0), index.type(1))
+        index = b.select(b.icmp_signed("<", index, last), index, last)
+        return b.gep(array.data, [b.mul(index, self.size(array, 1))])
+
+    def load(self, pointer: Any, offset: Any) -> Any:
+        return self.builder.load(self._vector_at(pointer, offset), align=4)
+
+    def store(self, vector: Any, pointer: Any, offset: Any) -> None:
+        self.builder.store(vector, self._vector_at(pointer, offset), align=4)
+
+    def broadcast(self, pointer: Any, offset: Any) -> Any:
+        b = self.builder
+        # Undefined lanes, since zeros would keep LLVM from merging the load and the broadcast.
+        scalar = b.load(b.gep(pointer, [offset]))
+        first = b.insert_element(_VECTOR(ir.Undefined), scalar, cgutils.int32_t(0))
+        return self._shuffle(first, first, [0] * LANES)
+
+    def accumulator(self) -> Any:
+        return cgutils.alloca_once_value(self.builder, _ZERO)
+
+    def if_above(self, x: Any, threshold: Any, value: Any) -> Any:
+        """`value` where x > threshold and 0 elsewhere. NaN counts as above, as in torch.relu."""
+        return self.builder.select(self.builder.fcmp_unordered(">", x, threshold), value, _ZERO)
+
+    def totals(self, vectors: list[Any]) -> list[Any]:
+        """Sum the lanes of each vector, two vectors to an addition."""
+        count = len(vectors)
+        for _ in range(LANES.bit_length() - 1):
+            pairs = zip(vectors[::2], vectors[1::2] or [_ZERO], strict=True)
+            vectors = [
+                self.builder.fadd(
+                    self._shuffle(x, y, list(range(0, 2 * LANES, 2))),
+                    self._shuffle(x, y, list(range(1, 2 * LANES, 2))),
+                )
+                for x, y in pairs
+            ]
+        return [self.builder.extract_element(vectors[0], cgutils.int32_t(k)) for k in range(count)]
+
+    def _vector_at(self, pointer: Any, offset: Any) -> Any:
+        return self.builder.bitcast(self.builder.gep(pointer, [offset]), _VECTOR.as_pointer())
+
+    def _shuffle(self, x: Any, y: Any, lanes: list[int]) -> Any:
+        order = ir.Constant(ir.VectorType(cgutils.int32_t, LANES), lanes)
+        return self.builder.shuffle_vector(x, y, order)
+
+
+@intrinsic
+def logit_tile(_: Any, left: Any, right: Any, weight: Any, i: Any, j: Any) -> Any:
+    """Return sum_h weight * relu(left + right) for the tile at (i, j), as a row-major tuple."""
+    result = types.UniTuple(types.float32, LOGIT_ROWS * LOGIT_COLUMNS)
+
+    def generate(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        emit = _Emitter(context, b, signature, values)
+        left, right, weight, i, j = emit.arguments
+        rows = [emit.row(left, i, k) for k in range(LOGIT_ROWS)]
+        columns = [emit.row(right, j, k) for k in range(LOGIT_COLUMNS)]
+        sums = [[emit.accumulator() for _ in columns] for _ in rows]
+        with cgutils.for_range_slice(b, i.type(0), emit.size(weight, 0), i.type(LANES)) as (h, _):
+            w = emit.load(weight.data, h)
+            rights = [emit.load(column, h) for column in columns]
+            for row, row_sums in zip(rows, sums, strict=True):
+                x = emit.load(row, h)
+                for y, total in zip(rights, row_sums, strict=True):
+                    joint = b.fadd(x, y)
+                    relu = b.select(b.fcmp_ordered(">", _ZERO, joint), _ZERO, joint)
+                    term = b.fmul(w, relu, flags=["contract"])
+                    b.store(b.fadd(b.load(total), term, flags=["contract"]), total)
+        totals = emit.totals([b.load(total) for row_sums in sums for total in row_sums])
+        return context.make_tuple(b, result, totals)
+
+    return result(left, right, weight, types.intp, types.intp), generate
+
+
+@intrinsic
+def masked_sums_tile(
+    _: Any, left: Any, left_sums: Any, i: Any, h: Any, grad: Any, row: Any, slab: Any,
+    start: Any, count: Any,
+) -> Any:  # fmt: skip
+    """Add grad * [left + right > 0] to the row sums and to the column sums.
+
+    The tile is MASK_ROWS rows from `i`, `count` columns from `start`, and LANES units from `h`.
+    Its gradients start at `grad[row, 0]`, and must be 0 in rows past the end of `left`.
+    A row of `slab` is one column's -right, followed by its sums.
+    """
+
+    def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
+        emit = _Emitter(context, b, signature, values)
+        left, left_sums, i, h, grad, row, slab, start, count = emit.arguments
+        lefts = [emit.load(emit.row(left, i, k), h) for k in range(MASK_ROWS)]
+        grads = [emit.row(grad, row, k) for k in range(MASK_ROWS)]
+        sums = [emit.accumulator() for _ in lefts]
+        columns = emit.row(slab, start)
+        with cgutils.for_range(b, count) as loop:
+            right_at = b.mul(loop.index, i.type(2 * LANES))
+            sum_at = b.add(right_at, i.type(LANES))
+            threshold, column_sum = emit.load(columns, right_at), emit.load(columns, sum_at)
+            for x, grad_row, total in zip(lefts, grads, sums, strict=True):
+                term = emit.if_above(x, threshold, emit.broadcast(grad_row, loop.index))
+                b.store(b.fadd(b.load(total), term), total)
+                column_sum = b.fadd(column_sum, term)
+            emit.store(column_sum, columns, sum_at)
+        for k, total in enumerate(sums):
+            target = emit.row(left_sums, i, k)
+            emit.store(b.fadd(emit.load(target, h), b.load(total)), target, h)
+
+    index = types.intp
+    return types.void(left, left_sums, index, index, grad, index, slab, index, index), generate
+
+
+@intrinsic
+def pack_column(_: Any, right: Any, j: Any, h: Any, slab: Any) -> Any:
+    """Set `slab[j]` to LANES units of `-right[j]` from `h`, followed by sums of 0."""
+
+    def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
+        emit = _Emitter(context, b, signature, values)
+        right, j, h, slab = emit.arguments
+        emit.store(b.fneg(emit.load(emit.row(right, j), h)), emit.row(slab, j), j.type(0))
+        emit.store(_ZERO, emit.row(slab, j), j.type(LANES))
+
+    return types.void(right, types.intp, types.intp, slab), generate
+
+
+@intrinsic
+def unpack_column(_: Any, right_sums: Any, j: Any, h: Any, slab: Any) -> Any:
+    """Copy the sums in `slab[j]` to LANES units of `right_sums[j]` from `h`."""
+
+    def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
+        emit = _Emitter(context, b, signature, values)
+        right_sums, j, h, slab = emit.arguments
+        emit.store(emit.load(emit.row(slab, j), j.type(LANES)), emit.row(right_sums, j), h)
+
+    return types.void(right_sums, types.intp, types.intp, slab), generate

@@ -1,0 +1,5 @@
+"""The GPU backend: Triton kernels."""
+
+from rcrl_kernels._triton.launch import backward, forward
+
+__all__ = ["backward", "forward"]
