@@ -1,8 +1,9 @@
 """Image augmentation: one random offset per image, shared by all of its channels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from rcrl_modules.checks import check_range
 
@@ -15,7 +16,7 @@ def random_crop(images: Tensor, size: int, *, generator: torch.Generator | None 
     Any dtype works, and uint8 is the cheapest. `generator` is a CPU generator.
     """
     _check_images(images, size)
-    return _random_window(images, (size, size), generator)
+    return _random_window(images, (size, size), 0, generator)
 
 
 def random_shift(
@@ -24,9 +25,7 @@ def random_shift(
     """Moves [..., C, H, W] by up to `pixels` each way, repeating the edge (Kostrikov et al.)."""
     _check_images(images, 1)
     check_range("pixels", pixels, 0)
-    padded = pad(images.reshape(-1, *images.shape[-3:]), (pixels,) * 4, mode="replicate")
-    size = images.shape[-2], images.shape[-1]
-    return _random_window(padded, size, generator).reshape(images.shape)
+    return _random_window(images, images.shape[-2:], pixels, generator)
 
 
 def center_crop(images: Tensor, size: int) -> Tensor:
@@ -37,16 +36,21 @@ def center_crop(images: Tensor, size: int) -> Tensor:
 
 
 def _random_window(
-    images: Tensor, size: tuple[int, int], generator: torch.Generator | None
+    images: Tensor, size: Sequence[int], overhang: int, generator: torch.Generator | None
 ) -> Tensor:
-    flat = images.reshape(-1, *images.shape[-3:])
-    windows = flat.unfold(2, size[0], 1).unfold(3, size[1], 1)  # a view: [B, C, tops, lefts, h, w]
-    top, left = (
-        torch.randint(offsets, (len(flat),), generator=generator).to(flat.device, non_blocking=True)
-        for offsets in windows.shape[2:4]
-    )
-    chosen = windows[torch.arange(len(flat), device=flat.device), :, top, left]
-    return chosen.reshape(*images.shape[:-2], *size)
+    """A window that may hang over each edge by `overhang` pixels, where the edge repeats."""
+    *batch, channels, height, width = images.shape
+
+    def coordinates(full: int, window: int) -> Tensor:
+        start = torch.randint(
+            -overhang, full - window + overhang + 1, (*batch, 1), generator=generator
+        ).to(images.device, non_blocking=True)
+        return (start + torch.arange(window, device=images.device)).clamp(0, full - 1)
+
+    rows, columns = coordinates(height, size[0]), coordinates(width, size[1])
+    positions = (rows[..., None] * width + columns[..., None, :]).flatten(-2)
+    chosen = images.flatten(-2).gather(-1, positions[..., None, :].expand(*batch, channels, -1))
+    return chosen.unflatten(-1, size)
 
 
 def _check_images(images: Tensor, size: int) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from rcrl_modules.models.pixels import arranged_floats, channels_last_floats
 from rcrl_modules.settings import between, one_of
 
 __all__: list[str] = []
@@ -40,13 +41,17 @@ class DataEfficientConvs(nn.Module):
 
     @staticmethod
     def prepare(images: Tensor) -> Tensor:
-        """[B, 3 * 3 large patches, 5 * 5 small ones in each, C * 5 * 5 pixels]."""
-        grid = images[:, :, :75, :75].unflatten(3, (3, 5, 5)).unflatten(2, (3, 5, 5))
-        return grid.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(len(images), 9, 25, -1).float()
+        return arranged_floats(images, _patches)
 
     def forward(self, patches: Tensor) -> Tensor:
         x = linear(patches, self.first.weight / 255, self.first.bias).relu_()
         return self.second(x.flatten(2)).relu_().flatten(1)
+
+
+def _patches(images: Tensor) -> Tensor:
+    """[B, 3 * 3 large patches, 5 * 5 small ones in each, C * 5 * 5 pixels]."""
+    grid = images[:, :, :75, :75].unflatten(3, (3, 5, 5)).unflatten(2, (3, 5, 5))
+    return grid.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(len(images), 9, 25, -1)
 
 
 class CanonicalConvs(nn.Sequential):
@@ -62,7 +67,7 @@ class CanonicalConvs(nn.Sequential):
 
     @staticmethod
     def prepare(images: Tensor) -> Tensor:
-        return images.to(torch.float32, memory_format=torch.channels_last) / 255
+        return channels_last_floats(images).div_(255)
 
 
 class NoisyLinear(nn.Module):
@@ -95,6 +100,10 @@ class NoisyLinear(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.numel() < 10 * x.shape[-1]:
+            # For the few rows of acting, a second product is cheaper than building the weights.
+            noisy = linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
+            return linear(x, self.weight, self.bias).addcmul(noisy, self.noise_out)
         return linear(x, *self.weight_and_bias())
 
 

@@ -11,6 +11,7 @@ from torch.nn.functional import conv2d, softplus
 
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.augment import center_crop
+from rcrl_modules.models.pixels import channels_last_floats
 from rcrl_modules.settings import between
 
 __all__: list[str] = []
@@ -56,8 +57,7 @@ class PixelConvs(nn.Module):
         self.out_features = channels * side**2
 
     def forward(self, images: Tensor) -> Tensor:
-        # Channels last makes the convolutions 1.2 to 2 times as fast on a CPU.
-        x = center_crop(images, self.size).to(torch.float32, memory_format=torch.channels_last)
+        x = channels_last_floats(center_crop(images, self.size))
         x = conv2d(x, self._first_weight(), self.first.bias, self.first.stride).relu_()
         for conv in self.rest:
             x = conv(x).relu_()

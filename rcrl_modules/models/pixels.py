@@ -1,0 +1,56 @@
+"""Rearranges uint8 images and casts them to float32, in one pass."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+__all__: list[str] = []
+
+# Any function that only moves or drops the pixels of [B, ...], each image alike.
+Arrangement = Callable[[Tensor], Tensor]
+
+
+def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:
+    """Equals `arrange(images).float().contiguous()`.
+
+    PyTorch's strided copy of bytes took a fifth of an ERainbow update on the CPU. The compiled
+    loop is 2 to 4 times as fast.
+    """
+    if torch.compiler.is_compiling() or not images.is_cpu or images.dtype != torch.uint8:
+        return arrange(images).contiguous().float()
+    order, shape = _order(arrange, images.shape[1:])
+    out = torch.empty(len(images), len(order))
+    _compiled_take()(images.flatten(1).contiguous().numpy(), order, out.numpy())
+    return out.view(len(images), *shape)
+
+
+def channels_last_floats(images: Tensor) -> Tensor:
+    """[B, C, H, W], laid out as convolutions like it: they run 1.2 to 2 times as fast on a CPU."""
+    return arranged_floats(images, _channels_last).permute(0, 3, 1, 2)
+
+
+def _channels_last(images: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1)
+
+
+@cache
+def _order(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, torch.Size]:
+    positions = arrange(torch.arange(shape.numel()).view(1, *shape))[0]
+    return positions.flatten().numpy().astype(np.uint32), positions.shape
+
+
+@cache
+def _compiled_take() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+    import numba  # Slow to import, and a GPU run never needs it.
+
+    return numba.njit(cache=True, nogil=True)(_take)
+
+
+def _take(images: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(images)):
+        image, floats = images[row], out[row]
+        for position in range(len(order)):
+            floats[position] = image[order[position]]
