@@ -8,7 +8,8 @@ import hydra
 import torch
 
 from rcrl_modules.training.experiment import Experiment
-from rcrl_recipes.launch import find_device, parse_settings
+from rcrl_recipes.cli import find_device
+from rcrl_recipes.launch import parse_settings
 
 __all__: list[str] = []
 
@@ -24,7 +25,7 @@ def compose_settings(recipe: str, *overrides: str) -> Any:
 def compose_experiment(recipe: str, *overrides: str) -> Experiment:
     settings = compose_settings(recipe, *overrides)
     torch.manual_seed(settings.seed)
-    return _script(recipe).build(settings, find_device(settings))
+    return _script(recipe).build(settings, find_device(settings.device))
 
 
 def _script(recipe: str) -> Any:

@@ -21,7 +21,7 @@ from rcrl_modules.training.logs import DivergedError
 from rcrl_modules.training.loop import train
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
-from rcrl_recipes.cli import short_errors
+from rcrl_recipes.cli import find_device, short_errors
 
 __all__: list[str] = []
 
@@ -42,21 +42,6 @@ def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
     return settings
 
 
-def find_device(settings: RunSettings) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
-    name = settings.device.lower()
-    if name == "auto":
-        name = "cuda" if gpus else "cpu"
-    if name not in present:
-        raise SettingError(
-            f"device={name} is not available. This machine has: {', '.join(present)}"
-        )
-    if settings.cudagraphs and name == "cpu":
-        raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
-    return torch.device(name)
-
-
 def launch(
     config: DictConfig,
     schema: type[Settings],
@@ -72,7 +57,9 @@ def launch(
 
 def _run(settings: Settings, build: Callable[[Settings, torch.device], Experiment]) -> None:
     job = HydraConfig.get()
-    device = find_device(settings)
+    device = find_device(settings.device)
+    if settings.cudagraphs and device.type != "cuda":
+        raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
     path = Path(
         settings.run_dir
         or Path(

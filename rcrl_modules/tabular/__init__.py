@@ -1,0 +1,1 @@
+"""Finite MDPs, their return distributions and abstractions, and Z-learning."""

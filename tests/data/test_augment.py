@@ -1,0 +1,55 @@
+import itertools
+
+import pytest
+import torch
+from torch.nn.functional import pad
+
+from rcrl_modules import center_crop, random_crop, random_shift
+
+IMAGE = torch.arange(2 * 5 * 6, dtype=torch.uint8).view(2, 5, 6)
+
+
+def distinct(images):
+    return {tuple(image.flatten().tolist()) for image in images}
+
+
+def windows(image, height, width):
+    offsets = itertools.product(
+        range(image.shape[1] - height + 1), range(image.shape[2] - width + 1)
+    )
+    return distinct(image[:, y : y + height, x : x + width] for y, x in offsets)
+
+
+def test_a_crop_reaches_every_offset_the_last_included():
+    crops = random_crop(IMAGE.expand(500, -1, -1, -1), 3)
+    assert crops.dtype == torch.uint8
+    assert distinct(crops) == windows(IMAGE, 3, 3)
+
+
+def test_a_shift_is_a_crop_of_the_image_with_its_edge_repeated():
+    shifted = random_shift(IMAGE.expand(20, 30, -1, -1, -1), 2)
+    assert shifted.shape == (20, 30, 2, 5, 6)
+    assert distinct(shifted.flatten(0, 1)) == windows(pad(IMAGE, (2,) * 4, mode="replicate"), 5, 6)
+
+
+def test_no_room_to_move_gives_the_image_back():
+    assert torch.equal(random_shift(IMAGE, 0), IMAGE)
+    assert torch.equal(random_crop(IMAGE[..., :5], 5), IMAGE[..., :5])
+
+
+def test_the_centre_crop():
+    assert center_crop(IMAGE, 2).tolist() == [[[8, 9], [14, 15]], [[38, 39], [44, 45]]]
+
+
+def test_a_generator_replaces_the_global_one():
+    before, images = torch.get_rng_state(), IMAGE.expand(9, -1, -1, -1)
+    first, second = (random_shift(images, generator=torch.Generator().manual_seed(3)) for _ in "ab")
+    assert torch.equal(first, second)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_errors_name_the_cause():
+    with pytest.raises(ValueError, match="size must be from 1 to 5; got 6"):
+        random_crop(IMAGE, 6)
+    with pytest.raises(ValueError, match=r"\[..., C, H, W\]; got \[5, 6\]"):
+        random_shift(IMAGE[0])

@@ -1,0 +1,93 @@
+import pytest
+import torch
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+from torch.nn.functional import conv2d
+
+from rcrl_modules.models.pixels import channels_last_floats
+from rcrl_modules.models.rainbow import DataEfficientConvs, NoisyLinear, RainbowNetwork
+from rcrl_modules.models.sac import PixelConvs, TanhGaussian
+from rcrl_recipes.compose import compose_settings
+
+
+def images(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8)
+
+
+def rainbow(network):
+    return RainbowNetwork([4, 84, 84], 9, compose_settings("rainbow_atari", network).model)
+
+
+def test_the_compiled_layout_equals_a_cast():
+    x = images(3, 4, 9, 12)[:, :, 1:, ::2]
+    found = channels_last_floats(x)
+    assert torch.equal(found, x.float())
+    assert found.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("differences", [False, True])
+def test_pixel_convs_equal_plain_convolutions(differences):
+    model = compose_settings("sac_dmc", f"model.frame_differences={differences}").model
+    convs, x = PixelConvs(9, model), images(2, 9, 100, 100)
+    old, middle, new = (x[..., 8:92, 8:92] / 255).chunk(3, 1)
+    y = torch.cat([old - middle, middle - new, new] if differences else [old, middle, new], 1)
+    for conv in (convs.first, *convs.rest):
+        y = conv(y).relu()
+    assert y.shape[1:] == (32, 35, 35)
+    torch.testing.assert_close(convs(x), y.permute(0, 2, 3, 1).flatten(1), atol=1e-4, rtol=1e-4)
+
+
+def test_the_policys_log_probability_matches_torchs():
+    loc, scale = torch.randn(50, 3).double(), torch.rand(50, 3).double() + 0.1
+    action, log_prob = TanhGaussian(loc, scale).rsample_and_log_prob()
+    expected = TransformedDistribution(Normal(loc, scale), TanhTransform()).log_prob(action)
+    torch.testing.assert_close(log_prob, expected.sum(-1))
+    assert TanhGaussian(loc + 100, scale).rsample_and_log_prob()[1].isfinite().all()
+
+
+def test_patch_products_equal_erainbows_convolutions():
+    convs, x = DataEfficientConvs(4), images(3, 4, 84, 84)
+    first = convs.first.weight.view(32, 4, 5, 5)
+    second = convs.second.weight.view(64, 5, 5, 32).permute(0, 3, 1, 2)
+    y = conv2d(conv2d(x / 255, first, convs.first.bias, 5).relu(), second, convs.second.bias, 5)
+    torch.testing.assert_close(convs(convs.prepare(x)), y.relu().permute(0, 2, 3, 1).flatten(1))
+
+
+@pytest.mark.parametrize("rows", [1, 32])
+def test_a_noisy_layer_has_factorised_noise_in_training_only(rows):
+    layer, x = NoisyLinear(4, 3, noise_scale=0.5), torch.randn(rows, 4)
+    assert (layer.weight_sigma == 0.25).all()
+    layer.noise_in.normal_(), layer.noise_out.normal_()
+    weight = layer.weight + 0.25 * torch.outer(layer.noise_out, layer.noise_in)
+    torch.testing.assert_close(
+        layer(x), x @ weight.T + layer.bias + layer.bias_sigma * layer.noise_out
+    )
+    torch.testing.assert_close(layer.eval()(x), x @ layer.weight.T + layer.bias)
+
+
+def test_noise_is_the_signed_root_of_a_gaussian():
+    head = rainbow("network=rainbow").head
+    head.redraw_noise()
+    noise = head.value_hidden.noise_in
+    assert not torch.equal(noise, head.advantage_hidden.noise_in)
+    assert (noise * noise.abs()).mean() == pytest.approx(0, abs=0.06)
+    assert (noise * noise.abs()).std() == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize("network", ["erainbow", "erainbow_sa", "rainbow"])
+def test_the_head_is_dueling_over_each_actions_own_embedding(network):
+    net, x = rainbow(f"network={network}"), images(12, 4, 84, 84)
+    head, features = net.head, net.features(x)
+    head.redraw_noise()
+    assert features.shape == (12, 3136 if network == "rainbow" else 576)
+    advantages = []
+    for action in range(9):
+        embedding = net.embed(x, torch.full((12,), action))
+        assert torch.equal(embedding, features) == (network != "erainbow_sa")
+        everything = head.advantage_out(head.advantage_hidden(embedding).relu())
+        advantages.append(everything[:, 51 * action : 51 * (action + 1)])
+    value = head.value_out(head.value_hidden(features).relu())
+    logits = torch.stack([value + a - sum(advantages) / 9 for a in advantages], 1)
+    torch.testing.assert_close(head(features), logits)
+    assert torch.equal(
+        net(x), (logits.softmax(-1) * torch.linspace(-10, 10, 51)).sum(-1).argmax(-1)
+    )

@@ -1,0 +1,91 @@
+import pytest
+import torch
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
+from torch import nn
+from torchrl.objectives import LossModule
+
+from rcrl_modules import JointLoss
+
+
+class Linear(LossModule):
+    """own * (slope . features), summed over its keys: its gradient at the features is known."""
+
+    def __init__(self, name, slope, in_keys=("features",)):
+        super().__init__()
+        self.in_keys, self.out_keys = list(in_keys), [f"loss_{name}", name]
+        self.slope, self.own = torch.tensor(slope), nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, batch):
+        loss = self.own * sum((batch[key] @ self.slope).sum() for key in self.in_keys)
+        batch["td_error"] = torch.full(batch.shape, float(self.slope[0]))
+        return TensorDict(dict(zip(self.out_keys, [loss, loss.detach()], strict=True)))
+
+
+def run(aux_slope, **arguments):
+    """The RL gradient is (3, 4), of norm 5, on one row of ones."""
+    aux = Linear("aux", aux_slope)
+    encoder = TensorDictModule(nn.Identity(), ["x"], ["features"])
+    loss = JointLoss(Linear("rl", [3.0, 4.0]), {"aux": aux}, encoder, **arguments)
+    x = torch.ones(1, 2, requires_grad=True)
+    out = loss(TensorDict(x=x, batch_size=1))
+    (out["loss_rl"] + out["loss_aux"]).backward()
+    return x.grad[0].tolist(), aux.own.grad.item(), loss.gradient_shares["aux"].item()
+
+
+@pytest.mark.parametrize(
+    ("aux_slope", "arguments", "features", "own", "share"),
+    [
+        (0.01, {}, 4.01, 0.01, 0.002),
+        (0.01, {"weights": {"aux": 10}}, 4.1, 0.1, 0.02),
+        (0.01, {"gradient_ratio": 0.3}, 5.5, 0.01, 0.3),
+        (50.0, {"gradient_ratio": 0.3}, 5.5, 50.0, 0.3),
+        (0.01, {"gradient_ratio": 0.3, "weights": {"aux": 2}}, 7.0, 0.02, 0.6),
+        (0.01, {"gradient_ratio": 0.3, "weights": {"aux": 0}}, 4.0, 0.0, 0.0),
+        (1e-6, {"gradient_ratio": 0.3}, 4.01, 1e-6, 0.002),  # At the cap.
+        (0.0, {"gradient_ratio": 0.3}, 4.0, 0.0, 0.0),
+    ],
+)
+def test_weight_and_gradient_ratio(aux_slope, arguments, features, own, share):
+    found = run([0.0, aux_slope], **arguments)
+    assert found == (pytest.approx([3.0, features]), pytest.approx(own), pytest.approx(share))
+
+
+def test_the_encoder_runs_once_on_what_is_read():
+    calls = []
+
+    def encode(x):
+        calls.append((x[0, 0].item(), torch.is_grad_enabled()))
+        return x
+
+    partner = ["features", ("positive", "features")]
+    loss = JointLoss(
+        Linear("rl", [1.0, 0.0], ["features", ("next", "features")]),
+        {"a": Linear("a", [2.0, 0.0], partner), "b": Linear("b", [3.0, 0.0], partner)},
+        TensorDictModule(encode, ["x"], ["features"]),
+        weights={"b": 0.5},
+    )
+    batch = TensorDict(x=torch.ones(1, 2), batch_size=1)
+    for value, name in enumerate(["positive", "negative", "next"], start=2):
+        batch[name, "x"] = torch.full((1, 2), float(value))
+    keys = set(batch.keys(True, True))
+    out = loss(batch)
+    assert calls == [(1, True), (2, True), (4, False)]
+    assert {key: value.item() for key, value in out.items()} == {
+        **{"loss_rl": 5, "loss_a": 6, "loss_b": 4.5},
+        **{"rl": 5, "a": 6, "b": 9},
+    }
+    assert set(loss.in_keys) == keys - {("negative", "x")}
+    assert set(loss.out_keys) == set(out.keys())
+    assert set(batch.keys(True, True)) == keys | {"td_error"}
+    assert batch["td_error"] == 1  # The RL loss's, not an auxiliary one's.
+
+
+def test_bad_arguments_are_named():
+    rl, aux = Linear("rl", [1.0]), {"aux": Linear("rl", [1.0])}
+    with pytest.raises(ValueError, match="need the shared `encoder`"):
+        JointLoss(rl, aux, gradient_ratio=0.3)
+    with pytest.raises(ValueError, match="must be one of aux; got 'rcrl'"):
+        JointLoss(rl, aux, weights={"rcrl": 1.0})
+    with pytest.raises(KeyError, match="two losses write 'loss_rl'"):
+        JointLoss(rl, aux)(TensorDict(features=torch.ones(1, 1), batch_size=1))
