@@ -92,6 +92,7 @@ sys.modules["triton"] = None
 import torch, rcrl_kernels
 print([name for name in ("numba", "torch._dynamo") if name in sys.modules])
 x = torch.zeros(1, 1)
-print(rcrl_kernels.pairwise_scores(x, x, x[0], x[0, 0]).item(), rcrl_kernels.resolve_backend("cuda"))
+print(rcrl_kernels.pairwise_scores(x, x, x[0], x[0, 0]).item())
+print(rcrl_kernels.resolve_backend("cuda"))
 """
     assert python("-c", script).split() == ["[]", "0.5", "reference"]

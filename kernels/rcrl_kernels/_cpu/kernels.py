@@ -63,15 +63,16 @@ def _loss_row(row: Any, row_id: int, ids: Any) -> Any:
     positives = 0
     for j in range(len(row)):
         positives += ids[j] == row_id
-    positive_share = float32(1 / max(positives, 1))
-    negative_share = float32(1 / max(len(row) - positives, 1))
+    # Each share carries its slope's sign. Were the two alike, LLVM would divide in the loop.
+    positive_share = float32(-1) / float32(max(positives, 1))
+    negative_share = float32(1) / float32(max(len(row) - positives, 1))
     total = float32(0)
     for j in range(len(row)):
         same = ids[j] == row_id
         error, complement = sigmoids(-row[j] if same else row[j])
         term = error * error * (positive_share if same else negative_share)
-        total += term
-        row[j] = term * (-complement if same else complement)
+        total += abs(term)
+        row[j] = term * complement
     return float32(0.5) * total
 
 

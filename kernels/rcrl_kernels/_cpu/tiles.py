@@ -54,7 +54,6 @@ class _Emitter:
 
     def broadcast(self, pointer: Any, offset: Any) -> Any:
         b = self.builder
-        # Undefined lanes, since zeros would keep LLVM from merging the load and the broadcast.
         scalar = b.load(b.gep(pointer, [offset]))
         first = b.insert_element(_VECTOR(ir.Undefined), scalar, cgutils.int32_t(0))
         return self._shuffle(first, first, [0] * LANES)

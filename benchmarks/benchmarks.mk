@@ -1,0 +1,19 @@
+.PHONY: bench bench-store gpu-check
+
+BENCH_RUN := runs/bench/run.json
+
+# Choose benchmarks with, for example, `make bench BENCH_ARGS="-k pairwise"`.
+bench: install
+	mkdir -p runs/bench
+	$(BIN)/pytest benchmarks -q --benchmark-quiet --benchmark-json=$(BENCH_RUN) $(BENCH_ARGS)
+	$(BIN)/python -m benchmarks.plot $(BENCH_RUN) runs/bench/pairwise.png
+	$(BIN)/python -m benchmarks.compare $(BENCH_RUN)
+
+# Makes the last `make bench` the stored ratios for this hardware, and the README's plot.
+bench-store: install
+	$(BIN)/python -m benchmarks.compare $(BENCH_RUN) --store
+	$(BIN)/python -m benchmarks.plot $(BENCH_RUN) benchmarks/results/pairwise.png
+
+gpu-check: install
+	mkdir -p runs
+	$(BIN)/python -m benchmarks.gpu_check runs/gpu-check.json
