@@ -21,8 +21,8 @@ from rcrl_kernels._cpu.tiles import (
     MASK_ROWS,
     logit_tile,
     masked_sums_tile,
-    pack_column,
-    unpack_column,
+    pack,
+    unpack,
 )
 
 # At H = 256, these rows of `left` fill half of a 32 KB L1 cache while `right` streams past.
@@ -137,22 +137,19 @@ def _backward(job: Any) -> None:
     right_grad = carray(pointer(job[12]), (m, hidden), np.float32)
     weight_grad = carray(pointer(job[13]), hidden, np.float32)
     bias_grad = carray(pointer(job[14]), 1, np.float32)
-    # A slab is LANES hidden units. Packed, its columns are neighbours, where `right`'s rows, a
-    # power of two apart, would fall into the same few cache sets.
-    slabs = carray(pointer(job[15]), (hidden // LANES, m, 2 * LANES), np.float32)
-    blocks = carray(pointer(job[16]), (tasks, BLOCK_ROWS, BLOCK_COLUMNS), np.float32)
+    # A slab is LANES hidden units of every row, each beside its masked sums. In the inputs, rows a
+    # power of two apart would fall into the same few cache sets, and threads would share lines.
+    lefts = carray(pointer(job[15]), (hidden // LANES, n, 2 * LANES), np.float32)
+    rights = carray(pointer(job[16]), (hidden // LANES, m, 2 * LANES), np.float32)
+    blocks = carray(pointer(job[17]), (tasks, BLOCK_ROWS, BLOCK_COLUMNS), np.float32)
 
     while True:
         task = fetch_and_increment(job)
         if task >= tasks:
             return
-        first, last = task * len(slabs) // tasks, (task + 1) * len(slabs) // tasks
-        units = slice(first * LANES, last * LANES)
-        for s in range(first, last):
-            for j in range(m):
-                pack_column(right, j, s * LANES, slabs[s])
-        for i in range(n):
-            _zero(left_grad[i, units])
+        first, last = task * len(lefts) // tasks, (task + 1) * len(lefts) // tasks
+        _pack(left, lefts, first, last)
+        _pack(right, rights, first, last)
 
         block, total = blocks[task], 0.0
         for top in range(0, n, BLOCK_ROWS):
@@ -160,43 +157,32 @@ def _backward(job: Any) -> None:
                 count = min(BLOCK_COLUMNS, m - start)
                 total += _fill_block(block, upstream, slope, top, start, count)
                 for s in range(first, last):
-                    for row in range(0, min(BLOCK_ROWS, n - top), MASK_ROWS):
-                        masked_sums_tile(
-                            left,
-                            left_grad,
-                            top + row,
-                            s * LANES,
-                            block,
-                            row,
-                            slabs[s],
-                            start,
-                            count,
-                        )
+                    rows, columns = (
+                        lefts[s][top : top + BLOCK_ROWS],
+                        rights[s][start : start + count],
+                    )
+                    for i in range(0, len(rows), MASK_ROWS):
+                        masked_sums_tile(rows, columns, block, i)
+
         if task == 0:
             bias_grad[0] = total
+        weight_grad[first * LANES : last * LANES] = 0
+        _unpack(left_grad, lefts, first, last, weight, weight_grad)
+        _unpack(right_grad, rights, first, last, weight, weight_grad)
 
+
+@_kernel
+def _pack(features: Any, slabs: Any, first: int, last: int) -> None:
+    for row in range(len(features)):
         for s in range(first, last):
-            for j in range(m):
-                unpack_column(right_grad, j, s * LANES, slabs[s])
-        _zero(weight_grad[units])
-        for i in range(n):
-            _finish(left[i, units], left_grad[i, units], weight[units], weight_grad[units])
-        for j in range(m):
-            _finish(right[j, units], right_grad[j, units], weight[units], weight_grad[units])
+            pack(features, row, s * LANES, slabs[s])
 
 
 @_kernel
-def _zero(row: Any) -> None:
-    for h in range(len(row)):
-        row[h] = 0
-
-
-@_kernel
-def _finish(features: Any, sums: Any, weight: Any, weight_grad: Any) -> None:
-    """Add one row's part of the weight's gradient, and turn its masked sums into its gradient."""
-    for h in range(len(sums)):
-        weight_grad[h] += features[h] * sums[h]
-        sums[h] *= weight[h]
+def _unpack(grad: Any, slabs: Any, first: int, last: int, weight: Any, weight_grad: Any) -> None:
+    for row in range(len(grad)):
+        for s in range(first, last):
+            unpack(grad, row, s * LANES, slabs[s], weight, weight_grad)
 
 
 def _compile() -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The two inner loops, written as LLVM vector code so that their tiles stay in registers.
+"""The inner loops, written as LLVM vector code so that their tiles stay in registers.
 
 Vectors run along H, which must be a multiple of LANES. Python loops here unroll; only
 `cgutils.for_range` makes a loop in the compiled code.
@@ -22,6 +22,8 @@ MASK_ROWS = 4
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZERO = ir.Constant(_VECTOR, None)
+# The two halves of a slab's row.
+_UNITS, _SUMS = cgutils.intp_t(0), cgutils.intp_t(LANES)
 
 
 class _Emitter:
@@ -115,61 +117,56 @@ def logit_tile(_: Any, left: Any, right: Any, weight: Any, i: Any, j: Any) -> An
 
 
 @intrinsic
-def masked_sums_tile(
-    _: Any, left: Any, left_sums: Any, i: Any, h: Any, grad: Any, row: Any, slab: Any,
-    start: Any, count: Any,
-) -> Any:  # fmt: skip
-    """Add grad * [left + right > 0] to the row sums and to the column sums.
+def pack(_: Any, features: Any, row: Any, h: Any, slab: Any) -> Any:
+    """Set `slab[row]` to LANES units of `features[row]` from `h`, followed by LANES sums of 0."""
 
-    The tile is MASK_ROWS rows from `i`, `count` columns from `start`, and LANES units from `h`.
-    Its gradients start at `grad[row, 0]`, and must be 0 in rows past the end of `left`.
-    A row of `slab` is one column's -right, followed by its sums.
+    def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
+        emit = _Emitter(context, b, signature, values)
+        features, row, h, slab = emit.arguments
+        emit.store(emit.load(emit.row(features, row), h), emit.row(slab, row), _UNITS)
+        emit.store(_ZERO, emit.row(slab, row), _SUMS)
+
+    return types.void(features, types.intp, types.intp, slab), generate
+
+
+@intrinsic
+def masked_sums_tile(_: Any, left_slab: Any, right_slab: Any, grad: Any, i: Any) -> Any:
+    """Add grad * [left + right > 0] to the sums of both slabs, for MASK_ROWS rows from `i`.
+
+    `grad` must be 0 in rows past the end of `left_slab`.
     """
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         emit = _Emitter(context, b, signature, values)
-        left, left_sums, i, h, grad, row, slab, start, count = emit.arguments
-        lefts = [emit.load(emit.row(left, i, k), h) for k in range(MASK_ROWS)]
-        grads = [emit.row(grad, row, k) for k in range(MASK_ROWS)]
-        sums = [emit.accumulator() for _ in lefts]
-        columns = emit.row(slab, start)
-        with cgutils.for_range(b, count) as loop:
-            right_at = b.mul(loop.index, i.type(2 * LANES))
-            sum_at = b.add(right_at, i.type(LANES))
-            threshold, column_sum = emit.load(columns, right_at), emit.load(columns, sum_at)
-            for x, grad_row, total in zip(lefts, grads, sums, strict=True):
-                term = emit.if_above(x, threshold, emit.broadcast(grad_row, loop.index))
+        left_slab, right_slab, grad, i = emit.arguments
+        rows = [emit.row(left_slab, i, k) for k in range(MASK_ROWS)]
+        grads = [emit.row(grad, i, k) for k in range(MASK_ROWS)]
+        thresholds = [b.fneg(emit.load(row, _UNITS)) for row in rows]
+        sums = [emit.accumulator() for _ in rows]
+        with cgutils.for_range(b, emit.size(right_slab, 0)) as loop:
+            column = b.gep(right_slab.data, [b.mul(loop.index, i.type(2 * LANES))])
+            y, column_sum = emit.load(column, _UNITS), emit.load(column, _SUMS)
+            for threshold, grad_row, total in zip(thresholds, grads, sums, strict=True):
+                term = emit.if_above(y, threshold, emit.broadcast(grad_row, loop.index))
                 b.store(b.fadd(b.load(total), term), total)
                 column_sum = b.fadd(column_sum, term)
-            emit.store(column_sum, columns, sum_at)
-        for k, total in enumerate(sums):
-            target = emit.row(left_sums, i, k)
-            emit.store(b.fadd(emit.load(target, h), b.load(total)), target, h)
+            emit.store(column_sum, column, _SUMS)
+        for row, total in zip(rows, sums, strict=True):
+            emit.store(b.fadd(emit.load(row, _SUMS), b.load(total)), row, _SUMS)
 
-    index = types.intp
-    return types.void(left, left_sums, index, index, grad, index, slab, index, index), generate
+    return types.void(left_slab, right_slab, grad, types.intp), generate
 
 
 @intrinsic
-def pack_column(_: Any, right: Any, j: Any, h: Any, slab: Any) -> Any:
-    """Set `slab[j]` to LANES units of `-right[j]` from `h`, followed by sums of 0."""
+def unpack(_: Any, grad: Any, row: Any, h: Any, slab: Any, weight: Any, weight_grad: Any) -> Any:
+    """Turn the sums in `slab[row]` into `grad[row]` from `h`, and into a term of `weight_grad`."""
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         emit = _Emitter(context, b, signature, values)
-        right, j, h, slab = emit.arguments
-        emit.store(b.fneg(emit.load(emit.row(right, j), h)), emit.row(slab, j), j.type(0))
-        emit.store(_ZERO, emit.row(slab, j), j.type(LANES))
+        grad, row, h, slab, weight, weight_grad = emit.arguments
+        units, sums = (emit.load(emit.row(slab, row), at) for at in (_UNITS, _SUMS))
+        emit.store(b.fmul(sums, emit.load(weight.data, h)), emit.row(grad, row), h)
+        total = b.fadd(emit.load(weight_grad.data, h), b.fmul(units, sums))
+        emit.store(total, weight_grad.data, h)
 
-    return types.void(right, types.intp, types.intp, slab), generate
-
-
-@intrinsic
-def unpack_column(_: Any, right_sums: Any, j: Any, h: Any, slab: Any) -> Any:
-    """Copy the sums in `slab[j]` to LANES units of `right_sums[j]` from `h`."""
-
-    def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
-        emit = _Emitter(context, b, signature, values)
-        right_sums, j, h, slab = emit.arguments
-        emit.store(emit.load(emit.row(slab, j), j.type(LANES)), emit.row(right_sums, j), h)
-
-    return types.void(right_sums, types.intp, types.intp, slab), generate
+    return types.void(grad, types.intp, types.intp, slab, weight, weight_grad), generate
