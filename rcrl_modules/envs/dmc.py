@@ -17,9 +17,9 @@ __all__: list[str] = []
 
 USUAL_ACTION_REPEAT = {"cartpole": 8, "finger": 2, "walker": 2}  # Elsewhere it is 4.
 NO_RENDERER = (
-    "dm_control cannot render with MUJOCO_GL={backend} ({error}). Without a screen it needs EGL: "
+    "dm_control cannot render ({error}). Without a screen it needs EGL: "
     "on Debian or Ubuntu, run  sudo apt-get install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri "
-    "libopengl0. If your program imports dm_control itself, set MUJOCO_GL=egl before that."
+    "libopengl0. Leave MUJOCO_GL unset, or set it to egl if your program imports dm_control itself"
 )
 
 
@@ -123,4 +123,4 @@ def _import_suite() -> ModuleType:
 
 
 def _no_renderer(error: Exception) -> SettingError:
-    return SettingError(NO_RENDERER.format(backend=os.environ.get("MUJOCO_GL"), error=error))
+    return SettingError(NO_RENDERER.format(error=error))

@@ -8,18 +8,26 @@ from tensordict import TensorDictBase
 
 from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.models.policy import Policy
+from rcrl_modules.seeds import own_stream
 
 __all__: list[str] = []
 
 
-def play_episode(policy: Policy, env: SimulatorEnv, seed: int) -> Iterator[TensorDictBase]:
-    """Yields each step of one episode, which follows from `seed` and the weights alone."""
+def play_episode(
+    policy: Policy, env: SimulatorEnv, seed: int, epsilon: float | None = None
+) -> Iterator[TensorDictBase]:
+    """Yields each step of one episode, which follows from `seed` and the weights alone.
+
+    `epsilon` is the chance of a random action. By default it is the evaluation protocol's.
+    """
+    epsilon = policy.network.evaluation_epsilon if epsilon is None else epsilon
     chance = random.Random(seed)
     env.set_seed(seed)
     current = env.reset()
     while not current["done"]:
-        if chance.random() < policy.network.evaluation_epsilon:
-            current["action"] = torch.tensor(chance.randrange(policy.network.actions))
+        if chance.random() < epsilon:
+            with own_stream(chance.getrandbits(32), "random action"):
+                env.rand_action(current)
         else:
             _act_without_noise(policy, current)
         step = env.step(current)

@@ -81,7 +81,8 @@ class _Loop:
             smoothing=0.05,
             mininterval=0.5 if sys.stderr.isatty() else 10,  # A log file keeps every redraw.
         ) as bar:
-            self._evaluate_if_due(bar)
+            if self._evaluate_if_due(bar) and experiment.env_steps:
+                self._checkpoint()  # The one we resumed from was written during this evaluation.
             while experiment.env_steps < budget:
                 self._exit_if_asked()
                 self.log.tally(experiment.step())
@@ -129,10 +130,10 @@ class _Loop:
                     tqdm.write(f"Warning: {message}", file=sys.stderr)
                     self.warned.add(cause)
 
-    def _evaluate_if_due(self, bar: tqdm) -> None:
+    def _evaluate_if_due(self, bar: tqdm) -> bool:
         env_steps, done = self.experiment.env_steps, self.log.evaluations
         if not self._due(self.settings.eval.every) or (done and done[-1]["env_steps"] == env_steps):
-            return
+            return False
         self._check_weights()
         started = time.perf_counter()
         scores = [self._score(episode) for episode in range(self.settings.eval.episodes)]
@@ -140,6 +141,7 @@ class _Loop:
         self.log.add_evaluation(env_steps, scores)
         bar.set_postfix_str(f"return {fmean(scores):.0f}")
         self.timed_from = self.timed_from[0] + time.perf_counter() - started, self.timed_from[1]
+        return True
 
     def _score(self, episode: int) -> float:
         seed = derive_seed(self.settings.seed, f"evaluation {self.experiment.env_steps} {episode}")

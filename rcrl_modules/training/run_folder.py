@@ -63,6 +63,8 @@ class RunFolder:
     @contextmanager
     def claim(self, method: str, device: torch.device) -> Iterator[None]:
         """Holds the folder against other processes. The system frees it if this one dies."""
+        new = {"format_version": FORMAT_VERSION, "method": method, **self._settings}
+        new |= _provenance(device)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
@@ -70,12 +72,7 @@ class RunFolder:
             raise SettingError(f"another process is running in {self.path}") from None
         with lock:
             # Read again, since another process may have come and gone.
-            config = self._stored_config() or {
-                "format_version": FORMAT_VERSION,
-                "method": method,
-                **self._settings,
-                **_provenance(device),
-            }
+            config = self._stored_config() or new
             (self.path / "finished").unlink(missing_ok=True)
             self.config = config | {"env_steps": self._settings["env_steps"]}
             with replacing(self.path / "config.yaml") as file:
@@ -87,7 +84,12 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the stored run has reached the budget that is asked for now."""
+        """Whether the stored run has reached the budget that is asked for now.
+
+        An explicit resume=true goes through the last checkpoint all the same, which checks it.
+        """
+        if self._resume is True and self.checkpoints():
+            return False
         same_budget = (self.config or {}).get("env_steps") == self._settings["env_steps"]
         return same_budget and (self.path / "finished").exists()
 

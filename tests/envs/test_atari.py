@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from ale_py import AtariVectorEnv
+
+from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, find_game
+from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.models.policy import Policy
+from rcrl_modules.training.evaluation import play_episode
+from rcrl_recipes.compose import compose_experiment
+
+SETTINGS = AtariSettings(frame_stack=4, action_repeat=4, max_noops=30, episode_env_steps=108_000)
+
+
+def make_env(game, seed=0, **changes):
+    return SimulatorEnv(AtariSimulator(game, replace(SETTINGS, **changes)), seed)
+
+
+@pytest.mark.parametrize("name", ["ms_pacman", "MsPacman", "ALE/MsPacman-v5", "Ms Pacman"])
+def test_a_games_spellings(name):
+    assert find_game(name) == "ms_pacman"
+
+
+@pytest.mark.parametrize("name", ["pacwoman", "joust"])
+def test_an_unknown_or_two_player_game_is_refused(name):
+    with pytest.raises(ValueError, match=f"unknown task '{name}'. The nearest is"):
+        find_game(name)
+
+
+def test_frames_and_rewards_match_the_emulators_own_preprocessing():
+    stock = AtariVectorEnv("alien", 1, noop_max=0, use_fire_reset=False, reward_clipping=False)
+    stock.reset(seed=1)
+    data = make_env("alien", max_noops=0).rollout(150)
+    assert not data["observation"][0, :3].any()
+    assert data["next", "reward"].sum() > 0
+    for t, step in enumerate(data):
+        frames, reward, *_ = stock.step(step["action"][None].numpy())
+        assert step["next", "reward"].item() == reward[0]
+        if t >= 3:
+            assert np.abs(step["next", "observation"].numpy().astype(int) - frames[0]).max() <= 1
+
+
+def test_no_ops_are_no_ops():
+    plain, simulator = (
+        AtariSimulator("freeway", replace(SETTINGS, max_noops=0)),
+        AtariSimulator("freeway", SETTINGS),
+    )
+    plain.reset(0)
+    idle = []
+    for _ in range(31):
+        idle.append(plain._ale.getRAM().tobytes())
+        plain._ale.act(0)
+    waits = set()
+    for seed in range(12):
+        simulator.reset(seed)
+        waits.add(idle.index(simulator._ale.getRAM().tobytes()))
+    assert len(waits) > 6
+
+
+def test_a_lost_life_closes_a_segment_and_the_game_goes_on():
+    env = compose_experiment("rainbow_atari", "task=ms_pacman", "device=cpu").env
+    data = env.rollout(5000)
+    lost = data["next", "life_lost"].flatten().nonzero().flatten()
+    assert len(lost) == 2  # Of three lives: the last one ends the game.
+    assert data["next", "terminated"].flatten().nonzero().tolist() == [[len(data) - 1]]
+    assert env.simulator._ale.getEpisodeFrameNumber() > 4 * (len(data) - 1)
+    assert (data["segment_id"][lost] != data["segment_id"][lost + 1]).all()
+    assert data["next", "reward"].unique().tolist() == [0, 1]  # Clipped, from 10 a pellet.
+
+
+def test_the_frame_cap_is_a_truncation_and_no_lost_life():
+    data = make_env("ms_pacman", episode_env_steps=30).rollout(100)["next"]
+    assert data["truncated"].flatten().tolist() == [False] * 7 + [True]
+    assert not (data["terminated"] | data["life_lost"]).any()
+
+
+def test_evaluation_plays_a_whole_game_for_raw_score_without_noise():
+    network = compose_experiment("rainbow_atari", "aux=none", "device=cpu").learner.network
+    for layer in (network.head.advantage_hidden, network.head.advantage_out):
+        layer.weight_sigma.data.fill_(torch.nan)  # With noise, every action would be 0.
+    network.head.advantage_out.bias.data.view(9, 51)[3, -1] = 50
+    before = torch.get_rng_state()
+    steps = torch.stack(list(play_episode(Policy(network, {}), make_env("ms_pacman"), seed=0)))
+    assert (steps["action"] == 3).float().mean() > 0.99
+    assert steps["next", "life_lost"].sum() == 2
+    assert steps["next", "terminated"][-1]
+    assert steps["next", "reward"].max() >= 10
+    assert network.training
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_snapshot_restores_the_game_and_those_after_it():
+    original, restored = (make_env("seaquest", seed, episode_env_steps=200) for seed in (1, 2))
+    current = original.rollout(80, break_when_any_done=False)[-1]["next"].exclude("reward")
+    restored.restore(original.snapshot())
+    futures = []
+    for env in (original, restored):
+        torch.manual_seed(0)
+        futures.append(
+            env.rollout(60, auto_reset=False, tensordict=current.clone(), break_when_any_done=False)
+        )
+    assert (futures[0] == futures[1]).all()

@@ -1,0 +1,194 @@
+"""Which loss reaches which parameter, how often the encoder runs, and what the targets do."""
+
+import pytest
+import torch
+
+from rcrl_recipes.compose import compose_experiment
+
+SAC = ("sac_dmc", "preset=smoke", "task=cartpole-swingup", "device=cpu", "learning_starts=25")
+RAINBOW = ("rainbow_atari", "preset=smoke", "device=cpu", "learning_starts=25")
+
+
+def warmed_up(*arguments):
+    """An experiment whose next step makes the first update."""
+    experiment = compose_experiment(*arguments)
+    for _ in range(25):
+        assert experiment.step() == []
+    return experiment
+
+
+def weights(module):
+    return torch.cat([parameter.detach().flatten() for parameter in module.parameters()])
+
+
+def reached(loss, parts):
+    return {
+        name
+        for name, parameters in parts.items()
+        if any(
+            gradient is not None and gradient.any()
+            for gradient in torch.autograd.grad(
+                loss, parameters, retain_graph=True, allow_unused=True
+            )
+        )
+    }
+
+
+def test_sacs_encoder_learns_from_the_critic_and_auxiliary_losses_never_the_actor():
+    experiment = warmed_up(*SAC, "aux=rcrl_curl")
+    learner, sac = experiment.learner, experiment.learner.loss.rl_loss
+    parts = {
+        "convs": list(learner.network.convs.parameters()),
+        "trunk": list(learner.network.trunk.parameters()),
+        "actor": list(learner.network.actor.parameters()),
+        "critics": list(sac.qvalue_network_params.parameters()),
+        "temperature": [sac.log_alpha],
+        "discriminator": list(learner.discriminator.parameters()),
+        "bilinear": [learner.loss.aux_losses["curl"].bilinear],
+    }
+    optimised = [p for group in learner.optimizer.param_groups for p in group["params"]]
+    assert sorted(map(id, optimised)) == sorted(id(p) for part in parts.values() for p in part)
+    out = learner.loss(learner.views(experiment.replay.sample(16)))
+    assert {key: reached(loss, parts) for key, loss in out.items() if loss.requires_grad} == {
+        "loss_qvalue": {"convs", "trunk", "critics"},
+        "loss_actor": {"actor"},
+        "loss_alpha": {"temperature"},
+        "loss_rcrl": {"convs", "trunk", "discriminator"},
+        "loss_curl": {"convs", "trunk", "bilinear"},
+    }
+
+
+def test_sacs_critic_loss_is_the_squared_error_to_a_plain_target():
+    experiment = warmed_up(*SAC, "aux=none", "replay.n_step=3", "agent.lr=0.01")
+    for _ in range(4):  # So that the targets differ from the online networks.
+        experiment.step()
+    learner, sac, batch = (
+        experiment.learner,
+        experiment.learner.loss.rl_loss,
+        experiment.replay.sample(16),
+    )
+    batch["next", "terminated"][:4] = True
+    network, after = learner.network, batch["next", "observation"]
+
+    def q_values(parameters, features, action):
+        values = []
+        for critic in parameters.unbind(0):
+            x = torch.cat([features, action], -1)
+            for layer in "024":
+                x = (x if layer == "0" else x.relu()) @ critic["module", "mlp", layer, "weight"].T
+                x = x + critic["module", "mlp", layer, "bias"]
+            values.append(x[:, 0])
+        return torch.stack(values)
+
+    torch.manual_seed(1)
+    loc, scale = network.actor(network.convs(after))
+    raw = (loc + scale * torch.randn_like(loc)).double()
+    log_prob = (torch.distributions.Normal(loc, scale).log_prob(raw) + 2 * raw.cosh().log()).sum(-1)
+    value = q_values(sac.target_qvalue_network_params, learner._target(after), raw.tanh().float())
+    value = value.min(0).values - sac.log_alpha.exp() * log_prob
+    discount = 0.99 ** batch["steps_to_next_obs"][:, 0] * ~batch["next", "terminated"][:, 0]
+    target = batch["next", "reward"][:, 0] + discount * value
+    features = network.trunk(network.convs(batch["observation"]))
+    errors = q_values(sac.qvalue_network_params, features, batch["action"]) - target
+    torch.manual_seed(1)
+    out = learner.loss(batch)
+    assert out["loss_qvalue"].item() == pytest.approx(
+        errors.square().sum(0).mean().item(), rel=1e-4
+    )
+    assert sac.log_alpha.exp().item() == pytest.approx(0.1, abs=1e-3)
+
+
+@pytest.mark.parametrize("recipe", [SAC, RAINBOW], ids=["sac", "rainbow"])
+@pytest.mark.parametrize(
+    ("overrides", "passes_with_gradient"),
+    [("aux=none", 1), ("aux.pairing=in_batch", 1), ("aux=rcrl", 2), ("aux.pairing=triplet", 3)],
+)
+def test_the_encoder_runs_once_per_image(recipe, overrides, passes_with_gradient):
+    experiment, calls = warmed_up(*recipe, overrides), []
+    experiment.learner.network.convs.register_forward_hook(
+        lambda _, __, out: calls.append((len(out), out.requires_grad))
+    )
+    experiment.learner.update(experiment.replay, 0.0)
+    assert calls == [(16, True)] * passes_with_gradient + [(16, False)]  # The last is "next".
+
+
+def test_sacs_actor_and_targets_move_every_second_update():
+    experiment = warmed_up(*SAC, "agent.lr=0.01")
+    learner, sac = experiment.learner, experiment.learner.loss.rl_loss
+
+    def critics(parameters):
+        return torch.cat([p.detach().flatten() for p in parameters.values(True, True)])
+
+    old_encoder, old_critics = weights(learner._target), critics(sac.target_qvalue_network_params)
+    experiment.step()
+    encoder, actor = weights(learner._target), weights(learner.network.actor)
+    online = weights(learner._online)
+    torch.testing.assert_close(encoder, 0.95 * old_encoder + 0.05 * online)
+    expected = 0.99 * old_critics + 0.01 * critics(sac.qvalue_network_params)
+    torch.testing.assert_close(critics(sac.target_qvalue_network_params), expected)
+    experiment.step()
+    assert not torch.equal(weights(learner._online), online)
+    assert torch.equal(weights(learner._target), encoder)
+    assert torch.equal(weights(learner.network.actor), actor)
+
+
+@pytest.mark.parametrize("recipe", [SAC, RAINBOW], ids=["sac", "rainbow"])
+def test_the_gradient_ratio_sets_each_logged_share(recipe):
+    experiment = warmed_up(*recipe, "aux=rcrl_curl", "aux.gradient_ratio=0.3", "aux.weight=0.5")
+    (out,) = experiment.step()
+    assert out["gradient_share_rcrl"].item() == pytest.approx(0.15)
+    assert out["gradient_share_curl"].item() == pytest.approx(0.15)
+
+
+@pytest.mark.parametrize("recipe", [SAC, RAINBOW], ids=["sac", "rainbow"])
+def test_a_zero_weight_trains_the_very_same_network_as_the_baseline(recipe):
+    def trained(*overrides):
+        experiment = warmed_up(*recipe, "augment=shift", *overrides)
+        for _ in range(6):
+            experiment.step()
+        return weights(experiment.learner.network)
+
+    baseline = trained("aux=none")
+    assert torch.equal(trained("aux=rcrl_curl", "aux.weight=0"), baseline)
+    assert not torch.equal(trained("aux=rcrl"), baseline)
+
+
+def test_rainbow_redraws_both_noises_and_copies_its_target_on_time():
+    experiment = warmed_up(*RAINBOW, "agent.target_every=3")
+    loss, network = experiment.learner.loss, experiment.learner.network
+    online = torch.nn.Sequential(network.convs, network.head)
+    target = torch.nn.Sequential(experiment.learner._target_convs, loss.rl_loss.target_head)
+    noises, copied = set(), []
+    for _ in range(4):
+        experiment.step()
+        for head in (online[1], target[1]):
+            noises |= {b.sum().item() for name, b in head.named_buffers() if "noise" in name}
+        copied.append(torch.equal(weights(online), weights(target)))
+    assert len(noises) == 4 * 2 * 8
+    assert copied == [False, False, True, False]
+
+
+@pytest.mark.parametrize("pairing", ["triplet", "in_batch"])
+def test_only_rows_of_the_rl_loss_get_new_priorities(pairing, monkeypatch):
+    experiment = compose_experiment(*RAINBOW, f"aux.pairing={pairing}", "learning_starts=120")
+    batches, sample = [], experiment.replay.sample
+    monkeypatch.setattr(
+        experiment.replay, "sample", lambda n: batches.append(sample(n)) or batches[0]
+    )
+    for _ in range(121):
+        experiment.step()
+    (batch,) = batches
+    expected = torch.ones(len(experiment.replay)).double()
+    expected[batch["index"]] = batch["td_error"].double().sqrt()
+    assert len(batch) == 16
+    torch.testing.assert_close(
+        experiment.replay.buffer.sampler.mass(torch.arange(len(expected))), expected
+    )
+
+
+@pytest.mark.parametrize(("ratio", "updates"), [(0.25, [0, 0, 0, 1]), (2, [2, 2, 2, 2])])
+def test_the_replay_ratio_and_the_rise_of_beta(ratio, updates):
+    experiment = warmed_up(*RAINBOW, f"updates_per_step={ratio}", "env_steps=132", "aux=none")
+    assert [len(experiment.step()) for _ in range(4)] == updates
+    done = sum(updates) - 1  # Before the last update, of the 8 * ratio in the budget.
+    assert experiment.replay.buffer.sampler.beta == pytest.approx(0.4 + 0.6 * done / (8 * ratio))

@@ -1,0 +1,150 @@
+import gc
+import math
+from unittest import mock
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from commands import call_main, read_csv, run_script
+from rcrl_modules.training.advice import advice
+from rcrl_recipes.compose import compose_experiment, compose_settings
+
+CARTPOLE = ("preset=smoke", "task=cartpole-swingup", "device=cpu", "env_steps=480")
+
+
+def train(run_dir, *overrides):
+    call_main("rcrl_sac_dmc", *CARTPOLE, f"run_dir={run_dir}", *overrides)
+    return (run_dir / "eval.csv").read_text()
+
+
+def test_the_command_runs_headless_and_leaves_only_a_complete_run_folder(tmp_path):
+    result = run_script("rcrl_sac_dmc", *CARTPOLE, "aux.hidden=32", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    for line in ("device: cpu", "kernel backend: cpu", "replay memory: "):
+        assert line in result.stdout
+    assert "480/480 [" in result.stderr
+    assert "Warning" not in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+    run_dir = tmp_path / "runs/cartpole-swingup/pixels-rcrl-smoke/aux.hidden=32/seed0"
+    config = yaml.safe_load((run_dir / "config.yaml").read_text())
+    assert (config["format_version"], config["method"], config["aux"]["hidden"]) == (1, "RCRL", 32)
+    assert config["versions"]["torch"] in torch.__version__
+    assert {"commit", "hardware"} < set(config)
+    evaluations = read_csv(run_dir / "eval.csv")
+    assert list(evaluations[0]) == ["env_steps", "episode", "score"]
+    assert [row["env_steps"] for row in evaluations] == ["0", "0", "400", "400", "480", "480"]
+    last = read_csv(run_dir / "metrics.csv")[-1]
+    assert set(last) >= {
+        *("loss_qvalue", "loss_actor", "loss_rcrl", "discriminator_auc", "gradient_share_rcrl"),
+        *("cosine_positive", "cosine_negative", "segment_length", "self_pair_share"),
+        "env_steps_per_second",
+    }
+    assert all(math.isfinite(float(value)) for value in last.values())
+    assert (run_dir / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scores_follow_the_seed_alone(tmp_path):
+    baseline = train(tmp_path / "a", "aux=none")
+    assert (
+        train(tmp_path / "b", "aux=none", "log_every=24") == baseline
+    )  # Measuring changes nothing.
+    assert train(tmp_path / "c", "aux=rcrl", "aux.weight=0") == baseline
+    assert train(tmp_path / "d", "aux=rcrl") != baseline
+    assert train(tmp_path / "e", "aux=none", "seed=1") != baseline
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "method", "losses"),
+    [
+        ("sac_dmc", "aux=none augment=none", "Pixel SAC", set()),
+        ("sac_dmc", "aux=curl augment=crop", "CURL", {"curl"}),
+        ("sac_dmc", "aux=rcrl_curl augment=none", "RCRL+CURL", {"rcrl", "curl"}),
+        ("sac_dmc", "obs=state", "State SAC", set()),
+        ("sac_dmc", "obs=state aux=rcrl", "State RCRL", {"rcrl"}),
+        ("rainbow_atari", "network=rainbow aux=none", "Rainbow", set()),
+        ("rainbow_atari", "network=erainbow aux=none", "ERainbow", set()),
+        ("rainbow_atari", "aux=none", "ERainbow-sa", set()),
+        ("rainbow_atari", "network=erainbow aux=curl", "CURL", {"curl"}),
+        ("rainbow_atari", "task=ALE/Pong-v5", "RCRL", {"rcrl"}),
+        ("rainbow_atari", "aux=rcrl_curl", "RCRL+CURL", {"rcrl", "curl"}),
+        ("rainbow_atari", "network=erainbow", "RCRL on ERainbow", {"rcrl"}),
+    ],
+)
+def test_config_alone_gives_each_method(recipe, overrides, method, losses):
+    experiment = compose_experiment(
+        recipe, "preset=smoke", "learning_starts=22", *overrides.split()
+    )
+    (out, *_) = [out for _ in range(26) for out in experiment.step()]
+    assert experiment.method == method
+    assert {name for name in ("rcrl", "curl") if f"loss_{name}" in out} == losses
+    assert all(value.isfinite() for value in out.values())
+
+
+def test_the_defaults_are_the_published_settings():
+    sac, atari = compose_settings("sac_dmc"), compose_settings("rainbow_atari")
+    assert (sac.task, sac.preset, sac.aux.name, sac.obs) == (
+        "walker-walk",
+        "paper",
+        "rcrl",
+        "pixels",
+    )
+    assert (sac.agent.batch_size, sac.model.image_size, sac.model.hidden) == (512, 84, 1024)
+    assert (atari.task, atari.network, atari.env_steps) == ("ms_pacman", "erainbow_sa", 400_000)
+    assert (atari.learning_starts, atari.replay.n_step, atari.agent.lr) == (1600, 20, 1e-4)
+    canonical = compose_settings("rainbow_atari", "network=rainbow")
+    assert (canonical.learning_starts, canonical.replay.n_step) == (20_000, 3)
+    assert compose_settings("rainbow_atari", "task=Pong", "aux=curl").aux.weights == {"curl": 0.01}
+
+
+def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys):
+    compose_experiment("sac_dmc", "device=cpu", "replay.capacity=10")
+    assert "will take days from pixels. preset=cpu" in capsys.readouterr().out
+
+
+def test_tensorboard_gets_the_scores(tmp_path):
+    train(tmp_path, "obs=state", "logger=tensorboard")
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    scores = [float(row["score"]) for row in read_csv(tmp_path / "eval.csv")[-2:]]
+    last = events.Scalars("eval/score")[-1]
+    assert (last.step, last.value) == (480, pytest.approx(sum(scores) / 2))
+
+
+def test_wandb_gets_the_scores(tmp_path, monkeypatch):
+    wandb = mock.MagicMock()
+    monkeypatch.setattr("wandb.init", wandb.init)
+    train(tmp_path, "obs=state", "logger=wandb")
+    assert wandb.init.call_args.kwargs["config"]["task"] == "cartpole-swingup"
+    run = wandb.init.return_value
+    scores = [float(row["score"]) for row in read_csv(tmp_path / "eval.csv")[-2:]]
+    assert run.log.call_args.args[0]["eval/score"] == pytest.approx(sum(scores) / 2)
+    run.finish.assert_called_once()
+
+
+def test_mostly_self_pairs_give_one_warning(tmp_path, capsys):
+    train(tmp_path, "aux.threshold=0", "log_every=40", "task=cartpole-balance")
+    assert capsys.readouterr().err.count("Raise aux.threshold") == 1
+
+
+@pytest.mark.parametrize(
+    ("updates", "auc", "warns"), [(1999, 0.5, 0), (2000, 0.5, 1), (9999, 0.6, 0)]
+)
+def test_a_discriminator_at_chance_gives_a_warning(updates, auc, warns):
+    found = advice([{"updates": updates, "discriminator_auc": auc, "self_pair_share": 0.5}])
+    assert sum("aux.gradient_ratio" in message for message in found.values()) == len(found) == warns
+
+
+def test_memory_is_flat_once_the_replay_is_full():
+    experiment = compose_experiment("sac_dmc", *CARTPOLE, "replay.capacity=30")
+
+    def after(steps):
+        for _ in range(steps):
+            experiment.step()
+        gc.collect()
+        objects = gc.get_objects()
+        return len(objects), sum(o.nbytes for o in objects if type(o) is torch.Tensor)
+
+    (objects, nbytes), (later_objects, later_nbytes) = after(100), after(100)  # Whole episodes.
+    assert later_objects - objects < 50
+    assert later_nbytes - nbytes < 1000
