@@ -1,0 +1,92 @@
+"""Shows what the representations of training runs have learned about segments and returns.
+
+python recipes/analyze.py RUN_DIR... --out DIR
+"""
+
+import argparse
+import csv
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from rcrl_modules import load_policy
+from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
+from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
+from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.training.run_folder import read_config
+from rcrl_recipes.cli import short_errors
+
+
+@short_errors()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("run_dirs", type=Path, nargs="+", metavar="RUN_DIR")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/analysis"), help="default: runs/analysis"
+    )
+    parser.add_argument("--episodes", type=int, default=6, help="to play per run; default: 6")
+    parser.add_argument("--horizon", type=int, default=20, help="of the return; default: 20 steps")
+    args = parser.parse_args()
+    check_range("--episodes", args.episodes, 2)
+    check_range("--horizon", args.horizon, 1)
+
+    configs = {run_dir: read_config(run_dir) for run_dir in args.run_dirs}
+    policies = {run_dir: load_policy(run_dir) for run_dir in configs}
+    curves: dict[str, dict[str, list[Metrics]]] = defaultdict(lambda: defaultdict(list))
+    for run_dir, config in configs.items():
+        curves[config["task"]][label(config, configs)].append(read_metrics(run_dir))
+    args.out.mkdir(parents=True, exist_ok=True)
+    cosine_figure(curves).savefig(args.out / "cosine.png", dpi=120)
+
+    rows = [["run", "task", "method", "seed", "r2", "r2_untrained"]]
+    for number, (run_dir, config) in enumerate(configs.items(), start=1):
+        episodes = fresh_episodes(
+            policies[run_dir],
+            args.episodes,
+            threshold=config["aux"]["threshold"],
+            horizon=args.horizon,
+            discount=config["agent"]["discount"],
+        )
+        returns = [episode.returns for episode in episodes]
+        trained = r_squared(*linear_probe([e.embeddings for e in episodes], returns))
+        untrained = r_squared(*linear_probe([e.untrained_embeddings for e in episodes], returns))
+        task, method, seed = config["task"], config["method"], config["seed"]
+        rows.append([f"run{number}", task, method, seed, f"{trained:.4f}", f"{untrained:.4f}"])
+        figure = episode_figure(f"{method} on {task}, seed {seed}", episodes, args.horizon)
+        figure.savefig(args.out / f"run{number}.png", dpi=120)
+        print(f"run{number} ({run_dir}): probe R² {trained:.2f}; untrained network {untrained:.2f}")
+    with (args.out / "probe.csv").open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(rows)
+    print(f"The figures and probe.csv are in {args.out}")
+
+
+def read_metrics(run_dir: Path) -> Metrics:
+    if not (run_dir / "metrics.csv").is_file():
+        raise SettingError(f"{run_dir} has no metrics.csv yet")
+    with (run_dir / "metrics.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def label(config: dict[str, Any], configs: dict[Path, dict[str, Any]]) -> str:
+    """The method, with a number where its runs differ in more than the seed."""
+
+    def learning(of: dict[str, Any]) -> list[Any]:
+        return [of[key] for key in ("preset", "aux", "agent", "model", "env", "augment", "replay")]
+
+    group = [
+        learning(other)
+        for other in configs.values()
+        if (other["method"], other["task"]) == (config["method"], config["task"])
+    ]
+    if all(other == group[0] for other in group):
+        return config["method"]
+    first = next(
+        n
+        for n, other in enumerate(configs.values(), 1)
+        if other["task"] == config["task"] and learning(other) == learning(config)
+    )
+    return f"{config['method']} as in run{first}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+import math
+
+import pytest
+import torch
+from tensordict import TensorDict
+
+from commands import call_main, read_csv
+from rcrl_modules.analysis.pairs import auc, pair_metrics
+from rcrl_modules.analysis.representation import (
+    horizon_returns,
+    linear_probe,
+    principal_plane,
+    r_squared,
+)
+
+
+def test_auc_counts_ties_as_half():
+    assert auc(torch.tensor([3.0, 2.0]), torch.tensor([2.0, 1.0, 4.0, 0.0])) == (3 + 2.5) / 8
+    assert math.isnan(auc(torch.tensor([]), torch.tensor([1.0])))
+
+
+def test_pair_metrics_leave_self_pairs_out():
+    class Network:
+        def embed(self, observation, action):
+            return observation
+
+    def rows(observations):
+        return {"observation": observations, "action": [0, 0], "segment_id": [5, 6]}
+
+    probe = rows([[1.0, 0.0], [0.0, 2.0]]) | {"positive": rows([[3.0, 4.0], [0.0, 2.0]])}
+    probe |= {"is_self_pair": [False, True], "segment_length": [4, 1]}
+    tensors = TensorDict(
+        {
+            k: {n: torch.tensor(x) for n, x in v.items()} if k == "positive" else torch.tensor(v)
+            for k, v in probe.items()
+        },
+        batch_size=2,
+    )
+    assert pair_metrics(tensors, Network(), lambda x, y: x @ y.T) == pytest.approx(
+        {
+            "cosine_positive": 0.6,
+            "cosine_negative": (0 + 0.8) / 2,
+            "self_pair_share": 0.625,
+            "segment_length": 1.6,
+            "discriminator_auc": 0.5,  # 3, against 0 and 8
+        }
+    )
+
+
+def test_returns_stop_at_a_terminal_and_are_unknown_past_a_time_limit():
+    rewards, terminal = torch.tensor([1.0, 2, 4, 8, 16]), torch.tensor([0, 1, 0, 0, 0]).bool()
+    found = horizon_returns(rewards, terminal, 3, 0.5).tolist()
+    assert found == pytest.approx([2, 2, 12, math.nan, math.nan], nan_ok=True)
+
+
+def test_the_probe_finds_a_linear_signal_and_cannot_memorise_noise():
+    features = list(torch.randn(4, 50, 60))
+    signal = [3 * x[:, 0] - x[:, 1] + 7 for x in features]
+    signal[0][-3:] = torch.nan
+    assert r_squared(*linear_probe(features, signal)) > 0.99
+    assert r_squared(*linear_probe(features, list(torch.randn(4, 50)))) < 0
+
+
+def test_the_map_keeps_the_two_widest_directions():
+    points = torch.tensor([[0, 3, 0], [0, -3, 0], [0, 0, 2], [0, 0, -2], [1, 0, 0], [-1, 0, 0.0]])
+    torch.testing.assert_close(principal_plane(points + 5).abs().float(), points[:, 1:].abs())
+
+
+def test_the_command_compares_runs_with_and_without_rcrl(tmp_path):
+    for aux in ("none", "rcrl"):
+        call_main(
+            "rcrl_sac_dmc",
+            *("preset=smoke", "task=cartpole-swingup", "env_steps=400", f"aux={aux}"),
+            f"run_dir={tmp_path / aux}",
+        )
+    out = tmp_path / "out"
+    call_main(
+        "analyze",
+        tmp_path / "none",
+        tmp_path / "rcrl",
+        "--out",
+        out,
+        "--horizon",
+        3,
+        "--episodes",
+        3,
+    )
+    rows = read_csv(out / "probe.csv")
+    assert [row["method"] for row in rows] == ["Pixel SAC", "RCRL"]
+    assert all(
+        -math.inf < float(row["r2"]) < 1 and row["r2"] != row["r2_untrained"] for row in rows
+    )
+    assert {path.name for path in out.glob("*.png")} == {"cosine.png", "run1.png", "run2.png"}
+    with pytest.raises(SystemExit, match="no run or checkpoint is in"):
+        call_main("analyze", out)
