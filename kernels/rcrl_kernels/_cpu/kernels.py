@@ -29,6 +29,8 @@ from rcrl_kernels._cpu.tiles import (
 FORWARD_ROWS = 16
 # A block of gradients (64 KB) stays in L2, and the matching part of a slab (16 KB) in L1.
 BLOCK_ROWS, BLOCK_COLUMNS = 64, 256
+# Slabs that share one filling of a block. More would save little, and push each other out of L2.
+GROUP = 4
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _kernel = njit(fastmath=False, **_OPTIONS)
@@ -102,26 +104,49 @@ def _forward(job: Any) -> None:
                 _score_row(slope[i], out[i])
 
 
-@_summing_kernel
-def _fill_block(block: Any, upstream: Any, slope: Any, top: int, start: int, count: int) -> float:
-    """Fill `block` with the logits' gradients from (top, start) on, and return their sum."""
-    rows = min(BLOCK_ROWS, len(slope) - top)
-    total = 0.0
+@_kernel
+def _fill_block(block: Any, upstream: Any, slope: Any, start: int, count: int) -> None:
+    """Fill `block` with the logits' gradients in `count` columns from `start`."""
+    rows = len(slope)
     for row in range(rows):
-        target, slopes = block[row], slope[top + row, start:]
+        target, slopes = block[row], slope[row, start:]
         if upstream.shape[1] == 1:
-            factor = upstream[top + row, 0]
+            factor = upstream[row, 0]
             for j in range(count):
                 target[j] = factor * slopes[j]
         else:
-            factors = upstream[top + row, start:]
+            factors = upstream[row, start:]
             for j in range(count):
                 target[j] = factors[j] * slopes[j]
-        for j in range(count):
-            total += target[j]
     for row in range(rows, rows + -rows % MASK_ROWS):
         for j in range(count):
             block[row, j] = 0
+
+
+@_summing_kernel
+def _sum_block(block: Any, rows: int, count: int) -> float:
+    total = 0.0
+    for row in range(rows):
+        for j in range(count):
+            total += block[row, j]
+    return total
+
+
+@_kernel
+def _masked_sums(upstream: Any, slope: Any, group: Any, block: Any, add_up: bool) -> float:
+    """Fill in the sums of a group of slabs. With `add_up`, return the bias's gradient too."""
+    (n, m), total = slope.shape, 0.0
+    for top in range(0, n, BLOCK_ROWS):
+        bottom = min(top + BLOCK_ROWS, n)
+        for start in range(0, m, BLOCK_COLUMNS):
+            count = min(BLOCK_COLUMNS, m - start)
+            _fill_block(block, upstream[top:bottom], slope[top:bottom], start, count)
+            if add_up:
+                total += _sum_block(block, bottom - top, count)
+            for s in range(len(group)):
+                rows, columns = group[s][top:bottom], group[s][n + start : n + start + count]
+                for i in range(0, bottom - top, MASK_ROWS):
+                    masked_sums_tile(rows, columns, block, i)
     return total
 
 
@@ -137,52 +162,32 @@ def _backward(job: Any) -> None:
     right_grad = carray(pointer(job[12]), (m, hidden), np.float32)
     weight_grad = carray(pointer(job[13]), hidden, np.float32)
     bias_grad = carray(pointer(job[14]), 1, np.float32)
-    # A slab is LANES hidden units of every row, each beside its masked sums. In the inputs, rows a
-    # power of two apart would fall into the same few cache sets, and threads would share lines.
-    lefts = carray(pointer(job[15]), (hidden // LANES, n, 2 * LANES), np.float32)
-    rights = carray(pointer(job[16]), (hidden // LANES, m, 2 * LANES), np.float32)
-    blocks = carray(pointer(job[17]), (tasks, BLOCK_ROWS, BLOCK_COLUMNS), np.float32)
+    # A slab is LANES hidden units of every row of `left` and then `right`, each beside its masked
+    # sums. In place, rows a power of two apart would fall into the same few cache sets.
+    packed = carray(pointer(job[15]), (tasks, GROUP, n + m, 2 * LANES), np.float32)
+    blocks = carray(
+        pointer(job[15] + packed.nbytes), (tasks, BLOCK_ROWS, BLOCK_COLUMNS), np.float32
+    )
 
+    slabs = hidden // LANES
     while True:
         task = fetch_and_increment(job)
         if task >= tasks:
             return
-        first, last = task * len(lefts) // tasks, (task + 1) * len(lefts) // tasks
-        _pack(left, lefts, first, last)
-        _pack(right, rights, first, last)
-
-        block, total = blocks[task], 0.0
-        for top in range(0, n, BLOCK_ROWS):
-            for start in range(0, m, BLOCK_COLUMNS):
-                count = min(BLOCK_COLUMNS, m - start)
-                total += _fill_block(block, upstream, slope, top, start, count)
-                for s in range(first, last):
-                    rows, columns = (
-                        lefts[s][top : top + BLOCK_ROWS],
-                        rights[s][start : start + count],
-                    )
-                    for i in range(0, len(rows), MASK_ROWS):
-                        masked_sums_tile(rows, columns, block, i)
-
-        if task == 0:
-            bias_grad[0] = total
-        weight_grad[first * LANES : last * LANES] = 0
-        _unpack(left_grad, lefts, first, last, weight, weight_grad)
-        _unpack(right_grad, rights, first, last, weight, weight_grad)
-
-
-@_kernel
-def _pack(features: Any, slabs: Any, first: int, last: int) -> None:
-    for row in range(len(features)):
-        for s in range(first, last):
-            pack(features, row, s * LANES, slabs[s])
-
-
-@_kernel
-def _unpack(grad: Any, slabs: Any, first: int, last: int, weight: Any, weight_grad: Any) -> None:
-    for row in range(len(grad)):
-        for s in range(first, last):
-            unpack(grad, row, s * LANES, slabs[s], weight, weight_grad)
+        stop = (task + 1) * slabs // tasks
+        for first in range(task * slabs // tasks, stop, GROUP):
+            count, h = min(GROUP, stop - first), first * LANES
+            group = packed[task][:count]
+            for s in range(count):
+                pack(left, h + s * LANES, group[s][:n])
+                pack(right, h + s * LANES, group[s][n:])
+            total = _masked_sums(upstream, slope, group, blocks[task], h == 0)
+            if h == 0:
+                bias_grad[0] = total
+            weight_grad[h : h + count * LANES] = 0
+            for s in range(count):
+                unpack(left_grad, h + s * LANES, group[s][:n], weight, weight_grad)
+                unpack(right_grad, h + s * LANES, group[s][n:], weight, weight_grad)
 
 
 def _compile() -> tuple[Any, Any]:

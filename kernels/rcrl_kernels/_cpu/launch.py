@@ -44,9 +44,9 @@ def backward(
     tasks = min(threads, hidden // LANES)
     grads = torch.empty_like(left), torch.empty_like(right), torch.empty_like(weight)
     bias_grad = left.new_empty(())
-    slabs = left.new_empty(2 * n * hidden), left.new_empty(2 * m * hidden)
-    blocks = left.new_empty(tasks * kernels.BLOCK_ROWS * kernels.BLOCK_COLUMNS)
-    tensors = (upstream, slope, left, right, weight, *grads, bias_grad, *slabs, blocks)
+    slab_size = kernels.GROUP * (n + m) * 2 * LANES
+    scratch = left.new_empty(tasks * (slab_size + kernels.BLOCK_ROWS * kernels.BLOCK_COLUMNS))
+    tensors = (upstream, slope, left, right, weight, *grads, bias_grad, scratch)
     sizes = (n, m, hidden, tasks, upstream.numel() // n)
     _threads.run(kernels.backward.address, threads, *sizes, *map(Tensor.data_ptr, tensors))
     return *trim_units(unpadded, *grads), bias_grad

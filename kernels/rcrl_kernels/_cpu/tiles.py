@@ -41,12 +41,14 @@ class _Emitter:
     def size(self, array: Any, axis: int) -> Any:
         return self.builder.extract_value(array.shape, axis)
 
-    def row(self, array: Any, index: Any, step: int = 0) -> Any:
+    def row(self, array: Any, index: Any) -> Any:
+        return self.builder.gep(array.data, [self.builder.mul(index, self.size(array, 1))])
+
+    def tile_row(self, array: Any, index: Any, step: int) -> Any:
         """Point at row `index + step`, or at the last row where a tile overhangs the array."""
         b = self.builder
         index, last = b.add(index, index.type(step)), b.sub(self.size(array, 0), index.type(1))
-        index = b.select(b.icmp_signed("<", index, last), index, last)
-        return b.gep(array.data, [b.mul(index, self.size(array, 1))])
+        return self.row(array, b.select(b.icmp_signed("<", index, last), index, last))
 
     def load(self, pointer: Any, offset: Any) -> Any:
         return self.builder.load(self._vector_at(pointer, offset), align=4)
@@ -97,8 +99,8 @@ def logit_tile(_: Any, left: Any, right: Any, weight: Any, i: Any, j: Any) -> An
     def generate(context: Any, b: Any, signature: Any, values: Any) -> Any:
         emit = _Emitter(context, b, signature, values)
         left, right, weight, i, j = emit.arguments
-        rows = [emit.row(left, i, k) for k in range(LOGIT_ROWS)]
-        columns = [emit.row(right, j, k) for k in range(LOGIT_COLUMNS)]
+        rows = [emit.tile_row(left, i, k) for k in range(LOGIT_ROWS)]
+        columns = [emit.tile_row(right, j, k) for k in range(LOGIT_COLUMNS)]
         sums = [[emit.accumulator() for _ in columns] for _ in rows]
         with cgutils.for_range_slice(b, i.type(0), emit.size(weight, 0), i.type(LANES)) as (h, _):
             w = emit.load(weight.data, h)
@@ -117,16 +119,18 @@ def logit_tile(_: Any, left: Any, right: Any, weight: Any, i: Any, j: Any) -> An
 
 
 @intrinsic
-def pack(_: Any, features: Any, row: Any, h: Any, slab: Any) -> Any:
-    """Set `slab[row]` to LANES units of `features[row]` from `h`, followed by LANES sums of 0."""
+def pack(_: Any, features: Any, h: Any, slab: Any) -> Any:
+    """Set each row of `slab` to LANES units of `features` from `h`, then LANES sums of 0."""
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         emit = _Emitter(context, b, signature, values)
-        features, row, h, slab = emit.arguments
-        emit.store(emit.load(emit.row(features, row), h), emit.row(slab, row), _UNITS)
-        emit.store(_ZERO, emit.row(slab, row), _SUMS)
+        features, h, slab = emit.arguments
+        with cgutils.for_range(b, emit.size(slab, 0)) as loop:
+            row = emit.row(slab, loop.index)
+            emit.store(emit.load(emit.row(features, loop.index), h), row, _UNITS)
+            emit.store(_ZERO, row, _SUMS)
 
-    return types.void(features, types.intp, types.intp, slab), generate
+    return types.void(features, types.intp, slab), generate
 
 
 @intrinsic
@@ -139,8 +143,8 @@ def masked_sums_tile(_: Any, left_slab: Any, right_slab: Any, grad: Any, i: Any)
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         emit = _Emitter(context, b, signature, values)
         left_slab, right_slab, grad, i = emit.arguments
-        rows = [emit.row(left_slab, i, k) for k in range(MASK_ROWS)]
-        grads = [emit.row(grad, i, k) for k in range(MASK_ROWS)]
+        rows = [emit.tile_row(left_slab, i, k) for k in range(MASK_ROWS)]
+        grads = [emit.tile_row(grad, i, k) for k in range(MASK_ROWS)]
         thresholds = [b.fneg(emit.load(row, _UNITS)) for row in rows]
         sums = [emit.accumulator() for _ in rows]
         with cgutils.for_range(b, emit.size(right_slab, 0)) as loop:
@@ -158,15 +162,17 @@ def masked_sums_tile(_: Any, left_slab: Any, right_slab: Any, grad: Any, i: Any)
 
 
 @intrinsic
-def unpack(_: Any, grad: Any, row: Any, h: Any, slab: Any, weight: Any, weight_grad: Any) -> Any:
-    """Turn the sums in `slab[row]` into `grad[row]` from `h`, and into a term of `weight_grad`."""
+def unpack(_: Any, grad: Any, h: Any, slab: Any, weight: Any, weight_grad: Any) -> Any:
+    """Turn the sums in `slab` into LANES units of `grad` from `h`, and add to `weight_grad`."""
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
         emit = _Emitter(context, b, signature, values)
-        grad, row, h, slab, weight, weight_grad = emit.arguments
-        units, sums = (emit.load(emit.row(slab, row), at) for at in (_UNITS, _SUMS))
-        emit.store(b.fmul(sums, emit.load(weight.data, h)), emit.row(grad, row), h)
-        total = b.fadd(emit.load(weight_grad.data, h), b.fmul(units, sums))
-        emit.store(total, weight_grad.data, h)
+        grad, h, slab, weight, weight_grad = emit.arguments
+        w, total = emit.load(weight.data, h), emit.accumulator()
+        with cgutils.for_range(b, emit.size(slab, 0)) as loop:
+            units, sums = (emit.load(emit.row(slab, loop.index), at) for at in (_UNITS, _SUMS))
+            emit.store(b.fmul(sums, w), emit.row(grad, loop.index), h)
+            b.store(b.fadd(b.load(total), b.fmul(units, sums)), total)
+        emit.store(b.fadd(emit.load(weight_grad.data, h), b.load(total)), weight_grad.data, h)
 
-    return types.void(grad, types.intp, types.intp, slab, weight, weight_grad), generate
+    return types.void(grad, types.intp, slab, weight, weight_grad), generate
