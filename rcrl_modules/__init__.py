@@ -12,6 +12,7 @@ import torchrl  # noqa: F401  Its import of Triton crashes if dm_control has loa
 if TYPE_CHECKING:
     from rcrl_modules.data.augment import center_crop, random_crop, random_shift
     from rcrl_modules.data.pairs import SegmentPairs
+    from rcrl_modules.data.returns import binned_returns
     from rcrl_modules.data.segments import SegmentCounter, add_segment_ids, segment_ids
     from rcrl_modules.models.discriminator import PairDiscriminator
     from rcrl_modules.models.policy import load_policy
@@ -27,6 +28,7 @@ __all__ = [
     "SegmentCounter",
     "SegmentPairs",
     "add_segment_ids",
+    "binned_returns",
     "center_crop",
     "load_policy",
     "random_crop",
@@ -43,6 +45,7 @@ _HOMES = {
     "SegmentCounter": "data.segments",
     "SegmentPairs": "data.pairs",
     "add_segment_ids": "data.segments",
+    "binned_returns": "data.returns",
     "center_crop": "data.augment",
     "load_policy": "models.policy",
     "random_crop": "data.augment",

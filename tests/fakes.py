@@ -1,13 +1,19 @@
 """Small environments whose every step is known."""
 
 import numpy as np
+import pytest
 import torch
 from tensordict import TensorDict
+from torchrl import _extension
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from rcrl_modules import SegmentCounter
 from rcrl_modules.envs.simulator import Outcome
+
+needs_extension = pytest.mark.skipif(
+    not _extension.is_module_available("torchrl._torchrl"), reason="no stock prioritized sampler"
+)
 
 
 class ScriptedEnv(EnvBase):

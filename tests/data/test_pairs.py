@@ -5,7 +5,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import TensorDict
-from torchrl import _extension
 from torchrl.collectors import MultiSyncCollector
 from torchrl.data import (
     LazyMemmapStorage,
@@ -15,14 +14,10 @@ from torchrl.data import (
     TensorDictReplayBuffer,
 )
 
-from fakes import counted
+from fakes import counted, needs_extension
 from rcrl_modules import SegmentPairs
 from rcrl_modules.data.priorities import ProportionalSampler
 from rcrl_modules.data.segment_index import SegmentIndex
-
-needs_extension = pytest.mark.skipif(
-    not _extension.is_module_available("torchrl._torchrl"), reason="no stock prioritized sampler"
-)
 
 
 def rows(ids):
