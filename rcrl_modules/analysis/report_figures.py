@@ -1,0 +1,121 @@
+"""The report's figures for one suite. Each is None if the input has nothing to draw."""
+
+import math
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from rcrl_modules.analysis.intervals import Band, Estimate, mean_band, performance_profile
+from rcrl_modules.analysis.methods import Method, tasks_of
+from rcrl_modules.analysis.runs import Run
+
+__all__: list[str] = []
+
+DASHES = ("-", "--", ":", "-.")
+LABEL_WIDTH = 28  # Characters, after which a method's name wraps.
+
+
+def learning_curves(methods: list[Method], seed: int) -> Figure | None:
+    drawn = [index for index, method in enumerate(methods) if method.budget]
+    tasks = tasks_of([methods[index] for index in drawn]) if drawn else []
+    if not any(len(run.curve) > 1 for m in methods for runs in m.runs.values() for run in runs):
+        return None
+    columns = len(tasks) if len(tasks) <= 3 else math.ceil(math.sqrt(len(tasks)))
+    rows = math.ceil(len(tasks) / columns)
+    size = (3.1 * columns + 2, 2.5 * rows + 0.8) if len(tasks) > 1 else (7.5, 4.2)
+    figure = Figure(figsize=size, layout="constrained")
+    for place, task in enumerate(tasks, start=1):
+        axes = figure.add_subplot(rows, columns, place, title=task)
+        for index in drawn:
+            if runs := methods[index].runs.get(task):
+                _draw(axes, *_mean_curve(runs, seed), index)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.locator_params(nbins=5)
+        axes.grid(alpha=0.3)
+    figure.supxlabel("environment steps", fontsize="medium")
+    figure.supylabel("evaluation return", fontsize="medium")
+    _legend(figure, methods, drawn, "Mean over seeds")
+    return figure
+
+
+def performance_profiles(methods: list[Method], seed: int) -> Figure:
+    suite, strata = methods[0].suite, [list(method.normalised().values()) for method in methods]
+    pooled = np.concatenate([scores for tasks in strata for scores in tasks])
+    # A few games score many times a human, and would squeeze the rest into a corner.
+    low, high = np.percentile(pooled, [2, 95])
+    thresholds = np.linspace(min(low, 0), max(high, 1), 201)
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for index, tasks in enumerate(strata):
+        _draw(axes, thresholds, performance_profile(tasks, thresholds, seed), index)
+    axes.set(
+        title=f"{suite.name}: performance profiles", xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02)
+    )
+    axes.set(xlabel=f"threshold ({suite.unit})", ylabel="share of runs above the threshold")
+    axes.grid(alpha=0.3)
+    _legend(figure, methods, list(range(len(methods))), "Mean over tasks")
+    return figure
+
+
+def improvement_matrix(
+    methods: list[Method], pairs: Mapping[tuple[int, int], Estimate]
+) -> Figure | None:
+    if not pairs:
+        return None
+    count = len(methods)
+    figure = Figure(figsize=(count + 3.8, 0.55 * count + 2.2), layout="constrained")
+    axes = figure.subplots()
+    values = np.full((count, count), np.nan)
+    for (row, column), (value, low, high) in pairs.items():
+        values[row, column] = value
+        text = f"{value:.2f}" if low is None else f"{value:.2f}\n({low:.2f}, {high:.2f})"
+        axes.text(column, row, text, ha="center", va="center", fontsize=9)
+    # Only the pale middle of the colour map, on which black text can be read.
+    axes.imshow(values, cmap="RdBu", vmin=-0.5, vmax=1.5, aspect="auto")
+    names = [textwrap.fill(method.name, LABEL_WIDTH) for method in methods]
+    axes.set_yticks(range(count), names, parse_math=False)
+    axes.set_xticks(range(count), names, parse_math=False, rotation=30, ha="right")
+    title = f"{methods[0].suite.name}: probability that the row's method beats the column's"
+    has_intervals = any(estimate.low is not None for estimate in pairs.values())
+    detail = "on the tasks that both have" + (", with 95% intervals" if has_intervals else "")
+    figure.suptitle(f"{title}\n{detail}", fontsize=11)
+    return figure
+
+
+def _mean_curve(runs: list[Run], seed: int) -> tuple[np.ndarray, Band]:
+    """Over the span that all seeds cover. Seeds evaluated at other steps are interpolated."""
+    curves = sorted(sorted(run.curve.items()) for run in runs)
+    start, end = max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves)
+    steps = np.unique(np.clip([step for step, _ in max(curves, key=len)], start, end))
+    rows = np.array([np.interp(steps, *np.transpose(curve)) for curve in curves])
+    return steps, mean_band([rows], seed)
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index % 10}", "linestyle": DASHES[index // 10 % len(DASHES)]}
+
+
+def _draw(axes: Axes, x: np.ndarray, band: Band, index: int) -> None:
+    style = _style(index)
+    axes.plot(x, band.value, marker="o" if len(x) == 1 else "", **style)
+    if band.low is not None and band.high is not None:
+        if len(x) == 1:
+            axes.vlines(x, band.low, band.high, color=style["color"])
+        axes.fill_between(x, band.low, band.high, color=style["color"], alpha=0.18, linewidth=0)
+
+
+def _legend(figure: Figure, methods: list[Method], indices: list[int], title: str) -> None:
+    if any(axes.collections for axes in figure.axes):
+        title += ",\n95% interval shaded"
+    handles = [Line2D([], [], **_style(index)) for index in indices]
+    legend = figure.legend(handles, [" "] * len(handles), loc="outside right center", frameon=False)
+    legend.set_title(title)
+    # Set afterwards, since a legend hides a label that starts with an underscore.
+    for text, index in zip(legend.get_texts(), indices, strict=True):
+        text.set(text=textwrap.fill(methods[index].name, LABEL_WIDTH), parse_math=False)

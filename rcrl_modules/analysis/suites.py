@@ -1,0 +1,109 @@
+"""The two benchmarks: their tasks, their score scales and the published scores.
+
+docs/report.md credits the files in published/.
+"""
+
+import csv
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rcrl_modules.envs.simulator import match_task
+
+__all__: list[str] = []
+
+PUBLISHED = Path(__file__).with_name("published")
+# Listed here, so that a report needs no simulator.
+CONTROL_DOMAINS = {
+    "acrobot": "swingup swingup_sparse",
+    "ball_in_cup": "catch",
+    "cartpole": "balance balance_sparse swingup swingup_sparse three_poles two_poles",
+    "cheetah": "run",
+    "dog": "fetch run stand trot walk",
+    "finger": "spin turn_easy turn_hard",
+    "fish": "swim upright",
+    "hopper": "hop stand",
+    "humanoid": "run run_pure_state stand walk",
+    "humanoid_CMU": "run stand walk",
+    "lqr": "lqr_2_1 lqr_6_2",
+    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
+    "pendulum": "swingup",
+    "point_mass": "easy hard",
+    "quadruped": "escape fetch run walk",
+    "reacher": "easy hard",
+    "stacker": "stack_2 stack_4",
+    "swimmer": "swimmer15 swimmer6",
+    "walker": "run stand walk",
+}
+
+
+class Published(NamedTuple):
+    method: str
+    env_steps: int
+    scores: dict[str, float]  # By task.
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    name: str
+    unit: str  # Of a normalised score.
+    scales: Mapping[str, tuple[float, float]]  # By task, the scores that become 0 and 1.
+    published: list[Published]
+    credit: str
+
+    def normalise(self, task: str, scores: np.ndarray) -> np.ndarray:
+        zero, one = self.scales[task]
+        return (scores - zero) / (one - zero)
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader((PUBLISHED / name).read_text(encoding="utf-8").splitlines()))
+
+
+def _atari() -> Suite:
+    games = {row.pop("game"): row for row in _rows("atari100k_slides.csv")}
+    columns = {
+        name: {game: float(row[name]) for game, row in games.items()} for name in games["alien"]
+    }
+    random, human = columns.pop("random"), columns.pop("human")
+    return Suite(
+        "Atari",
+        "human-normalised score",
+        {game: (random[game], human[game]) for game in games},
+        [Published(method, 400_000, scores) for method, scores in columns.items()],
+        "Liu et al. (ICLR 2021), means of 5 seeds",
+    )
+
+
+def _control() -> Suite:
+    columns: dict[tuple[str, int], dict[str, float]] = {}
+    for row in _rows("dmc_published_scores.csv"):
+        scores = columns.setdefault((row["method"], int(row["env_steps"])), {})
+        scores[row["task"]] = float(row["score"])
+    tasks = [
+        f"{domain}-{name}" for domain, all_ in CONTROL_DOMAINS.items() for name in all_.split()
+    ]
+    return Suite(
+        "Control",
+        "return / 1000",
+        dict.fromkeys(tasks, (0.0, 1000.0)),
+        [Published(*key, scores) for key, scores in columns.items()],
+        "CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020)",
+    )
+
+
+ATARI, CONTROL = _atari(), _control()
+SUITES = (ATARI, CONTROL)
+SUITE_OF = {task: suite for suite in SUITES for task in suite.scales}
+
+
+@cache
+def find_task(name: str) -> str:
+    """`ms_pacman`, from `Ms Pacman`, `MsPacman` or `ALE/MsPacman-v5`."""
+    bare = re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d$", "", name)
+    return match_task(bare, SUITE_OF)
