@@ -42,13 +42,13 @@ compile: false          # torch.compile the loss.
 cudagraphs: false       # Capture each update as a CUDA graph.
 
 hydra:
-  # The run folder is the only output.
+  # The run folder is the only output, apart from a sweep's records.
   output_subdir: null
   run:
     dir: .
-  job:
-    config:
-      override_dirname:
-        # The other overrides become part of the default run folder's name.
-        exclude_keys: [task, seed, preset, aux, obs, network, env_steps, resume, run_dir,
-                       output_root, device, threads, logger, compile, cudagraphs, keep_checkpoints]
+  sweep:
+    dir: ${output_root}/.sweeps/${now:%Y%m%d-%H%M%S-%f}
+    subdir: .
+  callbacks:
+    sweep:
+      _target_: rcrl_recipes.sweep.SweepCallback

@@ -6,8 +6,14 @@ defaults:
   - network: erainbow_sa
   - preset: paper
   - rainbow_atari: ${preset}
+  - method: null
+  - sweep: null
+  - override hydra/env: ${hydra/launcher}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
+
+hydra:
+  searchpath: [pkg://rcrl_recipes.scripts.configs.rainbow_atari]  # For method and sweep.
 
 task: ms_pacman
 env_steps: 400000         # Emulator frames: 100k agent steps.

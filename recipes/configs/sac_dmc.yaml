@@ -6,8 +6,14 @@ defaults:
   - preset: paper
   - sac_dmc: ${preset}
   - obs: pixels
+  - method: null
+  - sweep: null
+  - override hydra/env: ${hydra/launcher}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
+
+hydra:
+  searchpath: [pkg://rcrl_recipes.scripts.configs.sac_dmc]  # For method and sweep.
 
 task: walker-walk
 env_steps: 500000

@@ -2,12 +2,11 @@
 
 import dataclasses
 import logging
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar, cast
 
 import torch
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -22,6 +21,10 @@ from rcrl_modules.training.loop import train
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes.cli import find_device, short_errors
+from rcrl_recipes.folders import run_path
+from rcrl_recipes.job import run_job
+from rcrl_recipes.ledger import State
+from rcrl_recipes.threads import usable_threads
 
 __all__: list[str] = []
 
@@ -48,37 +51,41 @@ def launch(
     build: Callable[[Settings, torch.device], Experiment],
 ) -> None:
     """Runs one job, alone or in a sweep."""
-    with short_errors():
-        try:
-            _run(parse_settings(config, schema), build)
-        except DivergedError as error:
-            sys.exit(f"Error: training diverged: {error}. The last good checkpoint is kept")
+    hydra = HydraConfig.get()
+
+    def run(threads: int | None = None) -> State:
+        return _run(parse_settings(config, schema), build, hydra, threads)
+
+    if hydra.mode == RunMode.MULTIRUN:
+        run_job(run, hydra)
+    else:
+        with short_errors():
+            run()
 
 
-def _run(settings: Settings, build: Callable[[Settings, torch.device], Experiment]) -> None:
-    job = HydraConfig.get()
+def _run(
+    settings: Settings,
+    build: Callable[[Settings, torch.device], Experiment],
+    hydra: HydraConf,
+    threads: int | None,
+) -> State:
     device = find_device(settings.device)
     if settings.cudagraphs and device.type != "cuda":
         raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
-    path = Path(
-        settings.run_dir
-        or Path(
-            settings.output_root,
-            settings.task,
-            settings.variant,
-            job.job.override_dirname,
-            f"seed{settings.seed}",
-        )
-    ).expanduser()
-    resume = "auto" if job.mode == RunMode.MULTIRUN else settings.resume
+    path = run_path(settings, hydra.overrides.task)
+    resume = "auto" if hydra.mode == RunMode.MULTIRUN else settings.resume
     folder = RunFolder(path, dataclasses.asdict(settings), resume)
     if folder.is_finished:
         print(f"{path} is already finished. Raise env_steps to train it further.")
-        return
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
+        return "already finished"
+    torch.set_num_threads(settings.threads or threads or usable_threads())
     if device.index is not None:
         torch.cuda.set_device(device)
     logging.getLogger("torchrl").setLevel(logging.WARNING)  # Its notes break the progress bar.
     torch.manual_seed(settings.seed)
-    train(build(settings, device), folder, settings)
+    try:
+        train(build(settings, device), folder, settings)
+    except DivergedError as error:
+        message = f"training diverged: {error}. The last good checkpoint is kept"
+        raise SettingError(message) from None
+    return "finished"

@@ -1,0 +1,5 @@
+# @package _global_
+# ERainbow
+defaults:
+  - override /aux: none
+  - override /network: erainbow

@@ -1,0 +1,5 @@
+# @package _global_
+# Rainbow
+defaults:
+  - override /aux: none
+  - override /network: rainbow

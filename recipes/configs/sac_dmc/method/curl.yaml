@@ -1,0 +1,5 @@
+# @package _global_
+# CURL
+defaults:
+  - override /aux: curl
+  - override /obs: pixels

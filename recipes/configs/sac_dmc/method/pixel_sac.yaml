@@ -1,0 +1,5 @@
+# @package _global_
+# Pixel SAC
+defaults:
+  - override /aux: none
+  - override /obs: pixels

@@ -1,0 +1,5 @@
+# @package _global_
+# RCRL
+defaults:
+  - override /aux: rcrl
+  - override /obs: pixels

@@ -1,0 +1,5 @@
+# @package _global_
+# State SAC
+defaults:
+  - override /aux: none
+  - override /obs: state

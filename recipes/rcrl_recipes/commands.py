@@ -1,0 +1,48 @@
+"""The installed commands. Each checks for its extra before it imports its script."""
+
+import sys
+from importlib import import_module
+
+from rcrl_modules.extras import require
+from rcrl_recipes.cli import short_errors
+
+__all__: list[str] = []
+
+PLOT = ("matplotlib", "yaml")
+RECIPES = (*PLOT, "av", "filelock", "hydra", "psutil", "tqdm")
+LAUNCHERS = ("joblib", "submitit")
+
+
+def sac_dmc() -> None:
+    _run("rcrl_sac_dmc", "dmc", "dm_control", *RECIPES)
+
+
+def rainbow_atari() -> None:
+    _run("rcrl_rainbow_atari", "atari", "ale_py", *RECIPES)
+
+
+def evaluate() -> None:
+    _run("evaluate", "recipes", *RECIPES)  # The run's simulator names its own extra.
+
+
+def analyze() -> None:
+    _run("analyze", "recipes", *RECIPES)
+
+
+def report() -> None:
+    _run("report", "plot", *PLOT)
+
+
+def z_learning() -> None:
+    _run("z_learning", "plot", *PLOT)
+
+
+def _run(script: str, extra: str, *modules: str) -> None:
+    with short_errors():
+        require(extra, *modules)
+        for name in LAUNCHERS:  # Hydra would only say that there is no such launcher.
+            if any(argument.startswith(f"hydra/launcher={name}") for argument in sys.argv):
+                require("sweeps", "hydra_plugins")
+                require("sweeps", f"hydra_plugins.hydra_{name}_launcher")
+        main = import_module(f"rcrl_recipes.scripts.{script}").main
+    main()
