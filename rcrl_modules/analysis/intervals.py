@@ -6,6 +6,7 @@ would take that task as free of noise.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def aggregates(strata: Strata, seed: int) -> dict[str, Estimate]:
     """Median and mean are over the tasks' means; IQM and optimality gap over the pooled runs."""
     generator = np.random.default_rng(seed)
     rounds = [
-        _metrics([scores[_draw(len(scores), generator)] for scores in strata])
+        _metrics([scores.take(_draw(len(scores), generator)) for scores in strata])
         for _ in range(AGGREGATE_ROUNDS)
     ]
     band = _band(_metrics([scores[None] for scores in strata])[0], np.concatenate(rounds), strata)
@@ -51,8 +52,7 @@ def aggregates(strata: Strata, seed: int) -> dict[str, Estimate]:
 
 def mean_band(strata: Strata, seed: int) -> Band:
     """The mean over tasks of the mean over seeds, from one [seeds, points] array per task."""
-    generator = np.random.default_rng(seed)
-    resampled = sum(_weights(len(rows), generator) @ rows for rows in strata)
+    resampled = sum(_weights(len(rows), seed, task) @ rows for task, rows in enumerate(strata))
     value = np.mean([rows.mean(0) for rows in strata], axis=0)
     return _band(value, np.divide(resampled, len(strata)), strata)
 
@@ -64,13 +64,13 @@ def performance_profile(strata: Strata, thresholds: np.ndarray, seed: int) -> Ba
 
 def probability_of_improvement(ours: Strata, theirs: Strata, seed: int) -> Estimate:
     """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
-    generator = np.random.default_rng(seed)
     values, resampled = [], []
-    for x, y in zip(ours, theirs, strict=True):
+    for task, (x, y) in enumerate(zip(ours, theirs, strict=True)):
         wins = (np.sign(x[:, None] - y) + 1) / 2
         values.append(wins.mean())
         # Weights on the table of wins, so that no resample compares its pairs again.
-        resampled.append((_weights(len(x), generator) @ wins * _weights(len(y), generator)).sum(1))
+        rows, columns = _weights(len(x), seed, task), _weights(len(y), seed, len(ours) + task)
+        resampled.append(np.einsum("ri,ri->r", rows @ wins, columns))
     value = np.mean(values, keepdims=True)
     return _band(value, np.mean(resampled, axis=0)[:, None], [*ours, *theirs]).at(0)
 
@@ -78,10 +78,11 @@ def probability_of_improvement(ours: Strata, theirs: Strata, seed: int) -> Estim
 def _metrics(strata: Strata) -> np.ndarray:
     """[resamples, seeds] per task -> [resamples, METRICS]"""
     means = np.stack([scores.mean(1) for scores in strata], axis=1)
-    pooled = np.sort(np.concatenate(strata, axis=1))
+    pooled = np.concatenate(strata, axis=1)
+    pooled.sort()
     runs = pooled.shape[1]
     iqm = pooled[:, runs // 4 : runs - runs // 4].mean(1)
-    gap = 1 - pooled.clip(max=1).mean(1)
+    gap = 1 - np.minimum(pooled, 1, out=pooled).mean(1)
     return np.stack([iqm, np.median(means, axis=1), means.mean(1), gap], axis=1)
 
 
@@ -89,8 +90,10 @@ def _draw(seeds: int, generator: np.random.Generator) -> np.ndarray:
     return generator.integers(seeds, size=(RESAMPLES, seeds))
 
 
-def _weights(seeds: int, generator: np.random.Generator) -> np.ndarray:
-    """Each seed's share of each resample: [RESAMPLES, seeds]."""
+@lru_cache(maxsize=64)  # Every pair of methods asks for the same ones: two for each of 26 games.
+def _weights(seeds: int, seed: int, stratum: int) -> np.ndarray:
+    """Each seed's share of each resample: [RESAMPLES, seeds]. Strata are drawn independently."""
+    generator = np.random.default_rng([seed, stratum])
     cells = _draw(seeds, generator) + seeds * np.arange(RESAMPLES)[:, None]
     return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape) / seeds
 

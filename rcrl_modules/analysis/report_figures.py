@@ -35,6 +35,11 @@ def learning_curves(methods: list[Method], seed: int) -> Figure | None:
         for index in drawn:
             if runs := methods[index].runs.get(task):
                 _draw(axes, *_mean_curve(runs, seed), index)
+        # Or a line without a band would look like seeds that agree.
+        if single := [methods[i].name for i in drawn if len(methods[i].runs.get(task, ())) == 1]:
+            text = textwrap.fill(f"One seed: {', '.join(single)}", LABEL_WIDTH)
+            style: dict[str, Any] = {"ha": "right", "fontsize": "small", "color": "0.3"}
+            axes.text(0.98, 0.03, text, transform=axes.transAxes, parse_math=False, **style)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.3)

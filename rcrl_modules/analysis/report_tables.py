@@ -94,7 +94,8 @@ def _published(suite: Suite, tasks: list[str], ours: list[_Column]) -> list[_Col
     columns = []
     for method, env_steps, all_scores in matching or suite.published:
         scores = {task: all_scores[task] for task in tasks if task in all_scores}
-        if scores and all((c.heading.lower(), c.scores) != (method.lower(), scores) for c in ours):
+        is_input = any(c.scores == scores and method.lower() in c.heading.lower() for c in ours)
+        if scores and not is_input:
             columns.append(_Column(f"{method} (published)", scores, env_steps))
     return columns
 

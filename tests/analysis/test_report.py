@@ -69,6 +69,7 @@ def test_drqs_curves_are_the_means_of_its_published_seeds():
     assert dict(panels["cartpole-swingup"].lines[0].get_xydata()) == pytest.approx(totals)
     # State SAC has one seed on cartpole, and so no band.
     assert [len(panels[task].collections) for task in ("cartpole-swingup", "cheetah-run")] == [1, 2]
+    assert [text.get_text() for text in panels["cartpole-swingup"].texts] == ["One seed: State SAC"]
 
 
 def test_seeds_evaluated_at_different_steps_share_one_curve(tmp_path):

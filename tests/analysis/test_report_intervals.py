@@ -76,6 +76,12 @@ def test_a_band_has_the_binomial_quantiles():
     assert mean_band([successes], seed=0).at(0) == pytest.approx((0.5, 0.3, 0.7), abs=0.002)
 
 
+def test_tasks_are_resampled_independently():
+    # Two coins of ten throws are one of twenty. Thrown alike, they would give 0.2 to 0.8.
+    successes = np.repeat([[1.0], [0.0]], 5, axis=0)
+    assert mean_band([successes] * 2, seed=0).at(0) == pytest.approx((0.5, 0.3, 0.7), abs=0.051)
+
+
 def test_a_profile_counts_runs_strictly_above_and_weighs_tasks_alike():
     strata = [np.array([0.0, 1.0]), np.array([0.5, 0.5, 0.5, 2.0])]
     profile = performance_profile(strata, np.array([-1, 0, 0.5, 1, 2]), seed=0)
