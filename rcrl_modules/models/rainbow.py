@@ -44,8 +44,9 @@ class DataEfficientConvs(nn.Module):
         return arranged_floats(images, _patches)
 
     def forward(self, patches: Tensor) -> Tensor:
-        x = linear(patches, self.first.weight / 255, self.first.bias).relu_()
-        return self.second(x.flatten(2)).relu_().flatten(1)
+        # On matrices: with more dimensions, an in-place ReLU costs two copies in the backward pass.
+        x = linear(patches.flatten(0, 2), self.first.weight / 255, self.first.bias).relu_()
+        return self.second(x.view(-1, self.second.in_features)).relu_().view(len(patches), -1)
 
 
 def _patches(images: Tensor) -> Tensor:
@@ -100,7 +101,7 @@ class NoisyLinear(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and x.numel() < 10 * x.shape[-1]:
+        if self.training and len(x) < 20:
             # For the few rows of acting, a second product is cheaper than building the weights.
             noisy = linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
             return linear(x, self.weight, self.bias).addcmul(noisy, self.noise_out)
@@ -144,7 +145,7 @@ class DuelingHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         value = self.value_out(self.value_hidden(features).relu_())
         advantage = self._advantage(features)
-        return value[:, None] + advantage - advantage.mean(1, keepdim=True)
+        return advantage + (value - advantage.mean(1))[:, None]
 
     def best_action(self, features: Tensor) -> Tensor:
         return (self(features).softmax(-1) @ self.support).argmax(-1)
@@ -155,20 +156,18 @@ class DuelingHead(nn.Module):
         buffers = [noise for layer in layers for noise in (layer.noise_in, layer.noise_out)]
         sizes = [len(buffer) for buffer in buffers]
         normal = torch.randn(sum(sizes), device=self.support.device)
-        for buffer, noise in zip(
-            buffers, normal.abs().sqrt().copysign(normal).split(sizes), strict=True
-        ):
-            buffer.copy_(noise)
+        torch.split_with_sizes_copy(normal.abs().sqrt().copysign(normal), sizes, out=buffers)
 
     def _advantage(self, features: Tensor) -> Tensor:
         atoms = len(self.support)
         if self.embedding is None:
             hidden = self.advantage_hidden(features).relu_()
             return self.advantage_out(hidden).unflatten(1, (-1, atoms))
-        hidden = self.advantage_hidden(self.embedding.weight[:, None] * features).relu_()
+        pairs = self.embedding.weight[:, None] * features  # [actions, B, D]
+        hidden = self.advantage_hidden(pairs.flatten(0, 1)).relu_().unflatten(0, pairs.shape[:2])
         weight, bias = self.advantage_out.weight_and_bias()
-        weight, bias = weight.unflatten(0, (-1, atoms)), bias.view(-1, 1, atoms)
-        return bias.baddbmm(hidden, weight.mT).transpose(0, 1)
+        weight, bias = weight.unflatten(0, (-1, atoms)), bias.view(-1, atoms, 1)
+        return bias.baddbmm(weight, hidden.mT).permute(2, 0, 1).contiguous()
 
 
 class RainbowNetwork(nn.Module):

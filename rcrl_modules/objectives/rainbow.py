@@ -23,8 +23,8 @@ def project(probabilities: Tensor, reward: Tensor, discount: Tensor, support: Te
     """
     shifted = (reward[:, None] + discount[:, None] * support).clamp(support[0], support[-1])
     spacing = (support[-1] - support[0]) / (len(support) - 1)
-    nearness = (1 - (shifted[:, :, None] - support).abs() / spacing).clamp_min(0)
-    return (probabilities[:, :, None] * nearness).sum(1)
+    nearness = (spacing - (shifted[:, :, None] - support).abs()).relu()
+    return (probabilities[:, :, None] * nearness).sum(1) / spacing
 
 
 class RainbowLoss(LossModule):
@@ -107,4 +107,4 @@ def _next(key: NestedKey) -> NestedKey:
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:
-    return logits.take_along_dim(action[:, None, None], 1)[:, 0]
+    return logits.gather(1, action[:, None, None].expand(-1, 1, logits.shape[2]))[:, 0]
