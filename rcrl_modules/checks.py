@@ -12,6 +12,10 @@ class SettingError(ValueError):
     """A setting that the user can correct. Recipes print it without a traceback."""
 
 
+class DivergedError(RuntimeError):
+    """A loss, a weight or an action is no longer finite."""
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise SettingError(f"{name} must be one of {', '.join(choices)}; got {value!r}")

@@ -5,7 +5,7 @@ python recipes/analyze.py RUN_DIR... --out DIR
 
 import argparse
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, e
 from rcrl_modules.checks import SettingError, check_range
 from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
+
+DEFINE_A_VARIANT = ("task", "method", "aux", "agent", "model", "env", "augment", "replay")
 
 
 @short_errors()
@@ -33,8 +35,8 @@ def main() -> None:
     configs = {run_dir: read_config(run_dir) for run_dir in args.run_dirs}
     policies = {run_dir: load_policy(run_dir) for run_dir in configs}
     curves: dict[str, dict[str, list[Metrics]]] = defaultdict(lambda: defaultdict(list))
-    for run_dir, config in configs.items():
-        curves[config["task"]][label(config, configs)].append(read_metrics(run_dir))
+    for (run_dir, config), label in zip(configs.items(), labels([*configs.values()]), strict=True):
+        curves[config["task"]][label].append(read_metrics(run_dir))
     args.out.mkdir(parents=True, exist_ok=True)
     cosine_figure(curves).savefig(args.out / "cosine.png", dpi=120)
 
@@ -67,25 +69,16 @@ def read_metrics(run_dir: Path) -> Metrics:
         return list(csv.DictReader(file))
 
 
-def label(config: dict[str, Any], configs: dict[Path, dict[str, Any]]) -> str:
-    """The method, with a number where its runs differ in more than the seed."""
-
-    def learning(of: dict[str, Any]) -> list[Any]:
-        return [of[key] for key in ("preset", "aux", "agent", "model", "env", "augment", "replay")]
-
-    group = [
-        learning(other)
-        for other in configs.values()
-        if (other["method"], other["task"]) == (config["method"], config["task"])
+def labels(configs: list[dict[str, Any]]) -> list[str]:
+    """Each run's method. Where its runs differ in more than the seed, also the first one alike."""
+    methods = [(config["task"], config["method"]) for config in configs]
+    variants = [[config[key] for key in DEFINE_A_VARIANT] for config in configs]
+    firsts = [variants.index(variant) for variant in variants]
+    kinds = Counter(methods[first] for first in set(firsts))
+    return [
+        name if kinds[task, name] == 1 else f"{name} as in run{first + 1}"
+        for (task, name), first in zip(methods, firsts, strict=True)
     ]
-    if all(other == group[0] for other in group):
-        return config["method"]
-    first = next(
-        n
-        for n, other in enumerate(configs.values(), 1)
-        if other["task"] == config["task"] and learning(other) == learning(config)
-    )
-    return f"{config['method']} as in run{first}"
 
 
 if __name__ == "__main__":

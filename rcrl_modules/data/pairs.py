@@ -150,7 +150,8 @@ class _StorageWatcher:
         self._revision += 1
         written = torch.as_tensor(index, device=self._index.ids.device)
         rows = _flatten(written.reshape(-1, self.storage.ndim).unbind(-1), self.storage)
-        self._index.write(rows, self.storage._storage.get(self._key).reshape(-1)[rows])
+        if len(rows := rows[rows >= 0]):  # A writer marks the rows that it turned down with -1.
+            self._index.write(rows, self.storage._storage.get(self._key).reshape(-1)[rows])
 
     def current(self) -> SegmentIndex:
         if self.storage._mutation_revision == self._revision:

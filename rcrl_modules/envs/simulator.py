@@ -12,7 +12,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import DivergedError, SettingError
 from rcrl_modules.seeds import derive_seed
 
 __all__: list[str] = []
@@ -102,8 +102,11 @@ class SimulatorEnv(EnvBase):
         return self._output(Outcome(0.0, False, False)).exclude("reward")
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._actions.append(tensordict["action"].detach().cpu().numpy().copy())
-        outcome = self.simulator.step(self._actions[-1])
+        action = tensordict["action"].detach().cpu().numpy().copy()
+        if not np.isfinite(action).all():
+            raise DivergedError(f"the action is {action}")
+        self._actions.append(action)
+        outcome = self.simulator.step(action)
         self._frames.append(torch.from_numpy(self.simulator.observe()))
         return self._output(outcome)
 

@@ -13,15 +13,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torchrl.record.loggers import Logger, get_logger
 
+from rcrl_modules.checks import DivergedError
 from rcrl_modules.storage import replacing
 
 __all__: list[str] = []
 
 Row = dict[str, float]
-
-
-class DivergedError(RuntimeError):
-    """A loss or a weight is no longer finite."""
 
 
 class RunLog:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from rcrl_kernels import resolve_backend
 from rcrl_modules.analysis.pairs import pair_metrics
+from rcrl_modules.checks import DivergedError
 from rcrl_modules.envs.factory import make_simulator
 from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.models.policy import POLICY_FILE, Policy, save_policy
@@ -19,7 +20,7 @@ from rcrl_modules.seeds import derive_seed, make_generator
 from rcrl_modules.training.advice import advice
 from rcrl_modules.training.evaluation import play_episode
 from rcrl_modules.training.experiment import Experiment
-from rcrl_modules.training.logs import DivergedError, RunLog, open_logger
+from rcrl_modules.training.logs import RunLog, open_logger
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
 

@@ -39,9 +39,9 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     if not path.is_file():
         raise SettingError(f"no run or checkpoint is in {run_dir}: it has no config.yaml")
     try:
-        config = yaml.safe_load(path.read_text(encoding="utf-8"))
+        config = yaml.load(path.read_bytes(), yaml.CSafeLoader)
         config["format_version"]
-    except (yaml.YAMLError, UnicodeError, TypeError, KeyError) as error:
+    except (yaml.YAMLError, TypeError, KeyError) as error:
         raise DamagedFileError(f"{path} is damaged, or not one of ours") from error
     check_format_version(config, path)
     return config

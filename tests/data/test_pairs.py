@@ -11,6 +11,7 @@ from torchrl.data import (
     LazyTensorStorage,
     ListStorage,
     PrioritizedSampler,
+    TensorDictMaxValueWriter,
     TensorDictReplayBuffer,
 )
 
@@ -101,6 +102,13 @@ def test_writes_that_bypass_the_writer_are_seen(tmp_path):
     replay.empty()
     replay.extend(rows([9, 4]))
     assert_all_and_only_true_pairs(replay)
+
+
+def test_a_writer_that_turns_rows_down():
+    replay = buffer(4, writer=TensorDictMaxValueWriter(rank_key="value"))
+    for _ in range(10):
+        replay.extend(rows(torch.randint(2, (3,))))
+        assert_all_and_only_true_pairs(replay)
 
 
 def test_rows_written_by_other_processes_are_seen():

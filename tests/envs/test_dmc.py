@@ -85,6 +85,12 @@ def test_a_snapshot_restores_the_episode_and_those_after_it(task):
     assert (futures[0] == futures[1]).all()
 
 
+def test_a_non_finite_action_never_reaches_the_physics():
+    env = make_env("cartpole-swingup")
+    with pytest.raises(RuntimeError, match=r"the action is \[nan\]"):
+        env.step(env.reset().set("action", torch.tensor([torch.nan])))
+
+
 def test_task_names():
     assert find_dmc_task("Ball_in_cup_catch") == "ball_in_cup-catch"
     assert find_dmc_task("humanoid_cmu-run") == "humanoid_CMU-run"
