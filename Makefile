@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO := runs/demo/$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: install test demo
 
@@ -17,5 +18,7 @@ test: install
 	$(BIN)/pytest -n 2
 
 demo: install
-	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=60000 \
-		run_dir=runs/demo/$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=50000 run_dir=$(DEMO)
+	$(BIN)/python recipes/evaluate.py $(DEMO) --episodes 3
+
+include benchmarks/benchmarks.mk
