@@ -24,33 +24,37 @@ def ignore_stop_signals() -> None:
 def stop_when(asked: Callable[[], bool], *extra: signal.Signals) -> Iterator[set[int]]:
     """Has the loop checkpoint and exit once `asked()` holds or a signal has come.
 
-    It yields the signals that come. The loop itself takes SIGINT and SIGTERM while it runs.
+    It yields the signals that come. The loop's own handler would give up its checkpoint at a
+    second one, and Slurm sends SIGTERM twice, so here only a second Ctrl-C does that.
     """
     from torchrl.checkpoint import StopOnSignal
 
     received: set[int] = set()
+    loop: StopOnSignal | None = None
     done = threading.Event()
 
-    def note(number: int, _frame: object) -> None:
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
         received.add(number)
+        relay(number, frame)
 
-    def request_stop(_number: int, _frame: object) -> None:
-        loop = signal.getsignal(signal.SIGTERM)
-        if isinstance(loop, StopOnSignal):
-            # The loop gives up its checkpoint at a second signal, and one stop can come two ways.
+    def relay(_number: int, _frame: object) -> None:
+        nonlocal loop
+        if isinstance(handler := signal.getsignal(signal.SIGTERM), StopOnSignal):
+            loop = handler
             for number in STOP_SIGNALS:
                 signal.signal(number, note)
-            if not loop.requested:
-                loop(signal.SIGTERM, None)
+        if loop and (received or asked()) and not loop.requested:
+            loop(signal.SIGINT if signal.SIGINT in received else signal.SIGTERM, None)
 
     def watch() -> None:
-        # Again and again, since the loop may not have begun. Only the main thread sets handlers.
         while not done.wait(POLL_SECONDS):
-            if received or asked():
-                signal.raise_signal(signal.SIGURG)
+            if loop is None or asked():
+                signal.raise_signal(signal.SIGURG)  # Only the main thread may set handlers.
 
     # SIGURG is otherwise unused, and harmless if it outlives its handler.
-    handlers = dict.fromkeys((*STOP_SIGNALS, *extra), note) | {signal.SIGURG: request_stop}
+    handlers = dict.fromkeys((*STOP_SIGNALS, *extra), note) | {signal.SIGURG: relay}
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -11,12 +11,14 @@ import psutil
 import pytest
 import torch
 import yaml
+from torchrl.checkpoint import StopOnSignal
 
 from commands import ENVIRONMENT, ROOT, call_main, command
 from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes import launch, slurm, threads
 from rcrl_recipes.compose import compose_settings
 from rcrl_recipes.folders import read_overrides, run_path
+from rcrl_recipes.signals import stop_when
 
 TINY = (
     *("task=cartpole-balance", "preset=smoke", "obs=state", "env_steps=320"),
@@ -184,6 +186,24 @@ def test_only_this_sweeps_pending_jobs_are_cancelled(tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
     slurm.cancel_pending(tmp_path)
     assert calls == [["scancel", "--quiet", "--state=PENDING", "41"]]
+
+
+def test_a_repeated_sigterm_is_one_request_but_a_second_ctrl_c_aborts():
+    with stop_when(lambda: False) as received, StopOnSignal() as loop:
+        wait_until(lambda: signal.getsignal(signal.SIGTERM) is not loop)
+        assert not loop.requested
+        for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGINT):
+            signal.raise_signal(number)
+        assert loop.requested
+        assert received == {signal.SIGTERM, signal.SIGINT}
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
+def test_a_stop_asked_before_the_loop_begins_reaches_it():
+    with stop_when(lambda: True), StopOnSignal() as loop:
+        wait_until(lambda: loop.requested)
+    assert loop.signal_name == "SIGTERM"
 
 
 def test_ctrl_c_checkpoints_joblibs_jobs_and_ends_the_sweep(tmp_path):
