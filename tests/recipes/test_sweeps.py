@@ -1,16 +1,22 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from importlib import import_module
 from itertools import product
+from unittest import mock
 
 import hydra
 import psutil
 import pytest
 import torch
 import yaml
+from hydra.errors import MissingConfigException
+from hydra.plugins.sweeper import Sweeper
+from joblib.externals.loky.process_executor import TerminatedWorkerError
+from submitit.core.utils import FailedJobError, UncompletedJobError
 from torchrl.checkpoint import StopOnSignal
 
 from commands import ENVIRONMENT, ROOT, call_main, command
@@ -121,6 +127,11 @@ def test_a_job_and_its_single_command_share_a_folder(trained):
     assert first != second == single == f"runs/walker-walk/state-none-paper/{others}/seed0"
 
 
+def test_a_run_dir_pattern_may_tell_the_runs_apart(trained):
+    sweep("keep_checkpoints=true,false", "run_dir='keep-${keep_checkpoints}'")
+    assert [path for path, _ in trained] == ["keep-True", "keep-False"]
+
+
 def test_many_overrides_still_give_distinct_legal_names():
     settings, many = compose_settings("sac_dmc"), [f"setting{n}=1" for n in range(40)]
     paths = [run_path(settings, [*many, f"z={value}"]) for value in (1, 2)]
@@ -157,6 +168,27 @@ def test_a_bad_sweep_is_refused_before_it_writes(overrides, message, tmp_path, m
     with pytest.raises(SystemExit, match=message):
         sweep(*overrides.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (MissingConfigException("Could not find 'aux/nope'"), "Could not find 'aux/nope'"),
+        (TerminatedWorkerError(), "a job's process was killed"),
+        (FailedJobError("invalid partition"), "Slurm could not start the sweep: invalid partition"),
+        (UncompletedJobError(), "a job was cancelled or killed"),
+    ],
+)
+def test_a_launchers_error_is_one_line(error, message, capsys, monkeypatch):
+    monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
+    hook, handler = sys.excepthook, signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(Sweeper, "validate_batch_is_legal", mock.Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        sweep()
+    sys.excepthook(type(error), error, None)  # As the interpreter does on its way out.
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Error: {message}")
+    assert (sys.excepthook, signal.getsignal(signal.SIGINT)) == (hook, handler)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +269,7 @@ def test_ctrl_c_checkpoints_joblibs_jobs_and_ends_the_sweep(tmp_path):
 
 def test_a_requeued_job_ends_as_an_unbroken_run(tmp_path):
     # Only the warning can make a checkpoint before the end.
-    run = (*TINY, "env_steps=2400", "eval.every=800", "checkpoint_every=1000000")
+    run = (*TINY, "env_steps=1200", "eval.every=600", "checkpoint_every=1000000")
 
     def warn():
         wait_until(lambda: list(tmp_path.glob(f"{FOLDERS}/*/eval.csv")))
