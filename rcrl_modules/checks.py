@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 __all__: list[str] = []
@@ -26,6 +27,14 @@ def check_range(name: str, value: float, low: float, high: float | None = None) 
     if not (low <= value < float("inf") and (high is None or value <= high)):
         expected = f"finite and at least {low}" if high is None else f"from {low} to {high}"
         raise SettingError(f"{name} must be {expected}; got {value}")
+
+
+def check_module(name: str, module: object) -> None:
+    if not (module is None or isinstance(module, TensorDictModuleBase)):
+        raise TypeError(
+            f"{name} must be a TensorDictModule, which names the keys that it reads and writes; "
+            f"got a {type(module).__name__}"
+        )
 
 
 def read(data: TensorDictBase, key: NestedKey, expected: str) -> Tensor:

@@ -56,4 +56,6 @@ def _random_window(
 def _check_images(images: Tensor, size: int) -> None:
     if images.ndim < 3:
         raise ValueError(f"images must have shape [..., C, H, W]; got {list(images.shape)}")
+    if images.shape[-1] in (1, 3) and min(images.shape[-3:-1]) > 4:
+        raise ValueError(f"images must have their channels first; got {list(images.shape)}")
     check_range("size", size, 1, min(images.shape[-2:]))

@@ -12,6 +12,7 @@ from tensordict import NestedKey, TensorDictBase, is_tensor_collection
 from torch import Tensor
 from torchrl.data import ReplayBuffer, TensorStorage
 from torchrl.data.replay_buffers import Sampler, SampleUnit
+from torchrl.envs import CatFrames
 
 from rcrl_modules.checks import check_ids, read_per_row
 from rcrl_modules.data.priorities import ProportionalSampler
@@ -28,7 +29,8 @@ class SegmentPairs(SampleUnit):
 
     The batch's own rows (the anchors), with their "index" and priority weights, stay as the
     sampler drew them. A positive is uniform over the stored rows of its anchor's segment, the
-    anchor included. The buffer's transforms are applied to it as to the anchor.
+    anchor included. The buffer's transforms are applied to it as to the anchor, so they must
+    treat each row by itself.
 
     Args:
         negatives: also add a "negative", uniform over the buffer, for `pairing="triplet"`.
@@ -102,6 +104,11 @@ class SegmentPairs(SampleUnit):
         data = storage.get(index).unlock_()
         # The buffer runs its transforms before it copies `info`, so they would miss these rows.
         if (buffer := self._buffer(storage)) is not None:
+            if any(isinstance(part, CatFrames) for part in buffer.transform.modules()):
+                raise ValueError(
+                    "CatFrames on the buffer would stack partners that are not neighbours in "
+                    "time. With SegmentPairs, put it on the environment"
+                )
             data = buffer.transform(data)
         return data.set("index", torch.stack(index, -1) if isinstance(index, tuple) else index)
 
@@ -169,7 +176,13 @@ class _StorageWatcher:
         return self._index
 
     def _stored_ids(self) -> Tensor:
-        ids = read_per_row(self.storage[:], self._key, "ids from SegmentCounter or add_segment_ids")
+        rows = self.storage[:]
+        if rows.ndim != self.storage.ndim:
+            raise ValueError(
+                f"each stored item must be one step, and has batch size {list(rows.shape[1:])}. "
+                "Flatten what you store with reshape(-1), or give the storage ndim=2"
+            )
+        ids = read_per_row(rows, self._key, "ids from SegmentCounter or add_segment_ids")
         check_ids(self._key, ids)
         return ids.reshape(-1)
 

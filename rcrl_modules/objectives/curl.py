@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchrl.objectives import LossModule
 
-from rcrl_modules.checks import check_choice, check_range, read, read_vectors
+from rcrl_modules.checks import check_choice, check_module, check_range, read, read_vectors
 from rcrl_modules.data.augment import random_shift
 
 __all__ = ["CURLLoss"]
@@ -30,7 +30,8 @@ class CURLLoss(LossModule):
     of each call in training mode with gradients on, so there is no updater to remember.
 
     Args:
-        encoder: from images to "features". Its parameters count among this module's.
+        encoder: from images to "features". Its parameters count among this module's. It is
+            copied, so run a lazy module once first.
         in_features: the width of "features".
         augmentation: makes a view from the encoder's inputs. With None the views are in the
             batch already: the query as "features", and the key's images under "key_view".
@@ -74,6 +75,7 @@ class CURLLoss(LossModule):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
+        check_module("encoder", encoder)
         check_range("momentum", momentum, 0, 1)
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.encoder = encoder

@@ -9,7 +9,7 @@ from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor, nn
 from torchrl.objectives import LossModule
 
-from rcrl_modules.checks import check_choice, check_range, read
+from rcrl_modules.checks import check_choice, check_module, check_range, read
 from rcrl_modules.objectives.balance import fork_features
 
 __all__ = ["JointLoss"]
@@ -22,17 +22,17 @@ class JointLoss(LossModule):
     the input is the RL loss's priority ("td_error").
 
     Args:
-        rl_loss: any TorchRL loss.
+        rl_loss: any TorchRL loss. Give it its value estimator and target updater directly.
         aux_losses: by name. A baseline is the empty mapping.
         encoder: writes "features", and runs once on the batch and once on each sub-TensorDict
             (such as "positive") whose features a loss reads. The losses then read features.
             Without it, each loss runs its own networks.
         next_encoder: runs on "next", without gradients, if the RL loss reads encoder outputs
-            there. It defaults to `encoder`; target encoders go here.
+            there. It defaults to `encoder`. A target copy goes here, and you update it.
         weights: multiplies the named auxiliary losses. The default is 1.
         gradient_ratio: scales each auxiliary gradient, where it enters the features, to this
-            fraction of the RL gradient's norm, times its weight. It needs `encoder`, and one
-            `backward()` on the sum of the losses.
+            fraction of the RL gradient's norm, times its weight. It needs `encoder`, losses that
+            all read its features, and one `backward()` on the sum of the losses.
     """
 
     @dataclass
@@ -41,11 +41,9 @@ class JointLoss(LossModule):
 
         Attributes:
             features: the encoder's output that the losses share.
-            priority: what the RL loss writes into the batch for a prioritized buffer.
         """
 
         features: NestedKey = "features"
-        priority: NestedKey = "td_error"
 
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
@@ -62,6 +60,9 @@ class JointLoss(LossModule):
         gradient_ratio: float | None = None,
     ) -> None:
         super().__init__()
+        check_module("encoder", encoder)
+        if not isinstance(aux_losses, Mapping):
+            raise TypeError('aux_losses must map names to losses, as in {"rcrl": loss}')
         self.weights = {**dict.fromkeys(aux_losses, 1.0), **(weights or {})}
         for name, weight in self.weights.items():
             check_choice("a key of weights", name, aux_losses)
@@ -81,9 +82,13 @@ class JointLoss(LossModule):
     def gradient_shares(self) -> dict[str, Tensor]:
         """Each auxiliary gradient's norm over the RL gradient's, at the features.
 
-        From the last backward pass; NaN before it, and without `encoder`.
+        From the last backward pass. NaN before it, and for a loss that runs its own encoder.
         """
-        return dict(zip(self.aux_losses, self._shares.clone(), strict=True))
+        shares = zip(self.aux_losses.items(), self._shares.clone(), strict=True)
+        return {
+            name: share if self._feature_keys(loss) else torch.full_like(share, torch.nan)
+            for (name, loss), share in shares
+        }
 
     @property
     def in_keys(self) -> list[NestedKey]:
@@ -105,8 +110,9 @@ class JointLoss(LossModule):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         rl_batch, *aux_batches = self._batch_per_loss(tensordict)
         out = self.rl_loss(rl_batch)
-        if (priority := rl_batch.get(self.tensor_keys.priority, None)) is not None:
-            tensordict.set(self.tensor_keys.priority, priority)
+        priority_key = getattr(self.rl_loss.tensor_keys, "priority", "td_error")
+        if (priority := rl_batch.get(priority_key, None)) is not None:
+            tensordict.set(priority_key, priority)
         for (name, loss), batch in zip(self.aux_losses.items(), aux_batches, strict=True):
             for key, value in loss(batch).items():
                 if key in out:
@@ -118,6 +124,7 @@ class JointLoss(LossModule):
         batch = tensordict.copy()
         if self.encoder is None:
             return [batch.copy() for _ in self._losses]
+        self._check_sharing()
         views = self._views
         for under in views:
             _encode(self.encoder, batch, under)
@@ -139,14 +146,27 @@ class JointLoss(LossModule):
     @property
     def _views(self) -> list[tuple[str, ...]]:
         """The batch itself, and the sub-TensorDicts whose features an auxiliary loss reads."""
-        features = self.tensor_keys.features
-        nested = [
-            key[:1]
-            for loss in self._losses[1:]
-            for key in loss.in_keys
-            if isinstance(key, tuple) and unravel_key(key[1:]) == features
-        ]
+        keys = [key for loss in self._losses[1:] for key in self._feature_keys(loss)]
+        nested = [key[:1] for key in keys if key != self.tensor_keys.features]
         return list(dict.fromkeys([(), *nested]))
+
+    def _feature_keys(self, loss: LossModule) -> list[NestedKey]:
+        features = self.tensor_keys.features
+        return [
+            key
+            for key in loss.in_keys
+            if key == features or (isinstance(key, tuple) and unravel_key(key[1:]) == features)
+        ]
+
+    def _check_sharing(self) -> None:
+        """A loss that runs its own copy of the encoder would silently escape the balance."""
+        for loss in self._losses if self.gradient_ratio is not None else [self.rl_loss]:
+            if not self._feature_keys(loss):
+                raise ValueError(
+                    f"{type(loss).__name__} must read the shared encoder's "
+                    f"{self.tensor_keys.features!r}, and not run an encoder itself; "
+                    f"it reads {loss.in_keys}"
+                )
 
     @property
     def _reads_next(self) -> bool:

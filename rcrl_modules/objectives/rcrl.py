@@ -1,5 +1,6 @@
 """RCRL's auxiliary loss."""
 
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,14 @@ from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor
 from torchrl.objectives import LossModule
 
-from rcrl_modules.checks import check_choice, check_ids, read, read_per_row, read_vectors
+from rcrl_modules.checks import (
+    check_choice,
+    check_ids,
+    check_module,
+    read,
+    read_per_row,
+    read_vectors,
+)
 from rcrl_modules.models.discriminator import PairDiscriminator
 
 __all__ = ["RCRLLoss"]
@@ -41,7 +49,8 @@ class RCRLLoss(LossModule):
         reduction: "mean", "sum" or "none", over the anchors.
 
     Examples:
-        >>> rows = TensorDict(embedding=torch.randn(4, 8), segment_id=torch.arange(4), batch_size=4)
+        >>> embedding = torch.randn(4, 8, requires_grad=True)
+        >>> rows = TensorDict(embedding=embedding, segment_id=torch.arange(4), batch_size=4)
         >>> loss = RCRLLoss(PairDiscriminator(8))(rows.copy().set("positive", rows))
         >>> loss["loss_rcrl"].backward()
     """
@@ -74,6 +83,7 @@ class RCRLLoss(LossModule):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
+        check_module("encoder", encoder)
         check_choice("pairing", pairing, PAIRINGS)
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.discriminator = discriminator
@@ -96,14 +106,16 @@ class RCRLLoss(LossModule):
         embedded = [self._embed(tensordict, under) for under in [(), *zip(self._partners)]]
         anchors = tensordict
         if self.pairing == "in_batch":
-            if tensordict.ndim != 1 or len(tensordict) % 2:
-                raise ValueError(
-                    "in_batch needs one batch dimension of even size, anchors then positives; "
-                    f"got {list(tensordict.shape)}"
-                )
+            _check_halves(tensordict, ids=embedded[0][1])
             anchors = tensordict.select(*self._loss_mask_keys(), strict=False).chunk(2)[0]
             embedded = list(zip(*(part.chunk(2) for part in embedded[0]), strict=True))
         (x, *y), (x_ids, *y_ids) = zip(*embedded, strict=True)
+        if torch.is_grad_enabled() and not x.requires_grad:
+            warnings.warn(
+                "the embeddings have no gradient, so RCRL trains no encoder. If they come from "
+                "features that a collector stored, give RCRLLoss or JointLoss the encoder.",
+                stacklevel=2,
+            )
         if self.pairing == "triplet":
             scores = self.discriminator.aligned_scores(x, torch.stack(y))
             loss = balanced_squared_error(scores, torch.stack(y_ids) == x_ids)
@@ -135,3 +147,13 @@ class RCRLLoss(LossModule):
         width = self.discriminator.in_features
         embedding = read_vectors(batch, full(self.tensor_keys.embedding), width, expected)
         return embedding, ids.reshape(-1).long()
+
+
+def _check_halves(batch: TensorDictBase, ids: Tensor) -> None:
+    can_look = ids.is_cpu and not torch.compiler.is_compiling()  # Elsewhere it would stall.
+    if batch.ndim != 1 or len(batch) % 2 or (can_look and not torch.equal(*ids.chunk(2))):
+        raise ValueError(
+            "pairing='in_batch' needs one batch dimension of even size, whose second half is the "
+            "positives of its first, as SegmentPairs(in_batch=True) draws it. This batch of size "
+            f"{list(batch.shape)} is not so"
+        )

@@ -53,3 +53,5 @@ def test_errors_name_the_cause():
         random_crop(IMAGE, 6)
     with pytest.raises(ValueError, match=r"\[..., C, H, W\]; got \[5, 6\]"):
         random_shift(IMAGE[0])
+    with pytest.raises(ValueError, match="channels first"):
+        random_shift(torch.zeros(2, 12, 12, 3))

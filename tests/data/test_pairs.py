@@ -14,6 +14,7 @@ from torchrl.data import (
     TensorDictMaxValueWriter,
     TensorDictReplayBuffer,
 )
+from torchrl.envs import CatFrames
 
 from fakes import counted, needs_extension
 from rcrl_modules import SegmentPairs
@@ -214,3 +215,12 @@ def test_errors_name_the_cause():
         sample(rows([0, 1]).set("segment_id", torch.zeros(2, 3, dtype=torch.int64)))
     with pytest.raises(TypeError, match=r"LazyTensorStorage.*got a ListStorage"):
         sample(rows([0, 1]), ListStorage)
+    with pytest.raises(ValueError, match=r"reshape\(-1\), or give the storage ndim=2"):
+        sample(rows([[0, 1], [2, 3]]))
+
+
+def test_frame_stacking_on_the_buffer_is_refused():
+    replay = buffer(8, transform=CatFrames(2, dim=-1, in_keys=["value"]))
+    replay.extend(rows([0, 0, 1]))
+    with pytest.raises(ValueError, match="put it on the environment"):
+        replay.sample(2)

@@ -1,8 +1,11 @@
 """Which loss reaches which parameter, how often the encoder runs, and what the targets do."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 
+from rcrl_modules.objectives.rainbow import project
 from rcrl_recipes.compose import compose_experiment
 
 SAC = ("sac_dmc", "preset=smoke", "task=cartpole-swingup", "device=cpu", "learning_starts=25")
@@ -151,6 +154,23 @@ def test_a_zero_weight_trains_the_very_same_network_as_the_baseline(recipe):
     baseline = trained("aux=none")
     assert torch.equal(trained("aux=rcrl_curl", "aux.weight=0"), baseline)
     assert not torch.equal(trained("aux=rcrl"), baseline)
+
+
+def test_rainbow_picks_the_next_action_online_and_values_it_with_the_target():
+    experiment = warmed_up(*RAINBOW, "aux=none")
+    learner, batch = experiment.learner, experiment.replay.sample(16)
+    online, target = learner.network, deepcopy(learner.network)
+    target.convs, target.head = learner._target_convs, learner.loss.rl_loss.target_head
+    for parameter in (*online.parameters(), *target.parameters()):
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    rows, after = torch.arange(16), batch["next", "observation"]
+    future = target.head(target.features(after))[rows, online(after)].softmax(-1)
+    assert not torch.equal(online(after), target(after))
+    discount = 0.99 ** batch["steps_to_next_obs"][:, 0] * ~batch["next", "terminated"][:, 0]
+    wanted = project(future, batch["next", "reward"][:, 0], discount, online.head.support)
+    logits = online.head(online.features(batch["observation"]))[rows, batch["action"]]
+    learner.loss(batch)
+    torch.testing.assert_close(batch["td_error"], -(wanted * logits.log_softmax(-1)).sum(-1))
 
 
 def test_rainbow_redraws_both_noises_and_copies_its_target_on_time():

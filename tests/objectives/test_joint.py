@@ -89,3 +89,21 @@ def test_bad_arguments_are_named():
         JointLoss(rl, aux, weights={"rcrl": 1.0})
     with pytest.raises(KeyError, match="two losses write 'loss_rl'"):
         JointLoss(rl, aux)(TensorDict(features=torch.ones(1, 1), batch_size=1))
+    with pytest.raises(TypeError, match="must map names to losses"):
+        JointLoss(rl, aux["aux"])
+
+
+def test_a_loss_with_its_own_encoder_cannot_escape_the_balance_unnoticed():
+    def run(rl_reads, aux_reads, **arguments):
+        encoder = TensorDictModule(nn.Identity(), ["x"], ["features"])
+        rl, aux = Linear("rl", [1.0], [rl_reads]), Linear("aux", [1.0], [aux_reads])
+        loss = JointLoss(rl, {"aux": aux}, encoder, **arguments)
+        out = loss(TensorDict(x=torch.ones(1, 1, requires_grad=True), batch_size=1))
+        (out["loss_rl"] + out["loss_aux"]).backward()
+        return loss.gradient_shares["aux"]
+
+    assert run("features", "x").isnan()
+    with pytest.raises(ValueError, match="must read the shared encoder's 'features'"):
+        run("features", "x", gradient_ratio=0.3)
+    with pytest.raises(ValueError, match="must read the shared encoder's 'features'"):
+        run("x", "features")

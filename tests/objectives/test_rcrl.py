@@ -11,7 +11,8 @@ from rcrl_modules import PairDiscriminator, RCRLLoss
 
 def rows(ids, width=5):
     ids = torch.tensor(ids)
-    return TensorDict(embedding=torch.randn(len(ids), width), segment_id=ids, batch_size=len(ids))
+    embedding = torch.randn(len(ids), width, requires_grad=True)
+    return TensorDict(embedding=embedding, segment_id=ids, batch_size=len(ids))
 
 
 def make_batch():
@@ -67,9 +68,10 @@ def test_losses_and_gradients_match_a_plain_loop(pairing, ids):
     torch.manual_seed(0)
     d = scrambled_discriminator()
     anchors, positives, negatives = (rows(column) for column in zip(*ids, strict=True))
-    inputs = [part["embedding"].requires_grad_() for part in (anchors, positives)]
+    inputs = [part["embedding"] for part in (anchors, positives)]
     batch = anchors.copy().update({"positive": positives, "negative": negatives})
     if pairing == "in_batch":
+        positives["segment_id"] = anchors["segment_id"]
         batch = torch.cat([anchors, positives])
     loss = RCRLLoss(d, pairing=pairing, reduction="none")(batch)["loss_rcrl"]
     expected = torch.stack(
@@ -164,5 +166,16 @@ def test_errors_name_the_key(spoil, error, message):
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="pairing must be one of all_pairs, triplet"):
         RCRLLoss(PairDiscriminator(5), pairing="pairs")
-    with pytest.raises(ValueError, match="even size"):
-        RCRLLoss(PairDiscriminator(5), pairing="in_batch")(rows([0, 0, 0]))
+    with pytest.raises(TypeError, match="encoder must be a TensorDictModule"):
+        RCRLLoss(PairDiscriminator(5), nn.Linear(5, 5))
+
+
+@pytest.mark.parametrize("ids", [[0, 0, 0], [0, 1, 1, 0]])
+def test_in_batch_refuses_a_batch_that_is_not_anchors_then_positives(ids):
+    with pytest.raises(ValueError, match=r"SegmentPairs\(in_batch=True\)"):
+        RCRLLoss(PairDiscriminator(5), pairing="in_batch")(rows(ids))
+
+
+def test_embeddings_without_a_gradient_give_a_warning():
+    with pytest.warns(UserWarning, match="trains no encoder"):
+        RCRLLoss(PairDiscriminator(5))(make_batch().detach())
