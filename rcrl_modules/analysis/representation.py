@@ -63,7 +63,8 @@ def fresh_episodes(
         untrained = type(network)(*sizes, network.architecture).eval()  # type: ignore[arg-type]
     episodes = []
     for number in range(count):
-        rows, pictures = [], []
+        rows = []
+        pictures: list[np.ndarray] = []
         for step in play_episode(policy, env, derive_seed(number, "analysis"), EPSILON):
             inputs, after = (step["observation"][None], step["action"][None]), step["next"]
             terminal = after["terminated"] | after["life_lost"]

@@ -47,7 +47,8 @@ def episode_figure(title: str, episodes: list[Episode], horizon: int) -> Figure:
     """Segments along a strip of frames, a map of the embeddings, and the linear probe."""
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     figure.suptitle(title)
-    top, bottom = figure.subfigures(2, 1, height_ratios=[2, 3])
+    halves = figure.add_gridspec(2, 1, height_ratios=[2, 3])
+    top, bottom = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     _draw_strip(top, episodes[0])
     plane_axes, probe_axes = bottom.subplots(1, 2)
     name = f"discounted return over {horizon} steps"

@@ -15,6 +15,7 @@ from rcrl_modules.settings import between, one_of
 
 __all__: list[str] = []
 
+AUX_NAMES = ("none", "rcrl", "curl", "rcrl_curl")
 # Called as augmentation(images, generator=...).
 Augmentation = Callable[..., Tensor]
 
@@ -23,7 +24,7 @@ Augmentation = Callable[..., Tensor]
 class AuxSettings:
     """recipes/configs/common.yaml explains each."""
 
-    name: str = one_of(("none", "rcrl", "curl", "rcrl_curl"))
+    name: str = one_of(AUX_NAMES)
     weight: float = between(0)
     gradient_ratio: float | None = between(0)
     pairing: str = one_of(PAIRINGS)

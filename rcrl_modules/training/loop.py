@@ -3,11 +3,11 @@
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from statistics import fmean
 
 import torch
-from torchrl.checkpoint import StopOnSignal
 from tqdm import tqdm
 
 from rcrl_kernels import resolve_backend
@@ -27,17 +27,17 @@ from rcrl_modules.training.settings import RunSettings
 __all__: list[str] = []
 
 PROBE_PAIRS = 128
+Stop = Callable[[], signal.Signals | None]
 
 
-def train(experiment: Experiment, folder: RunFolder, settings: RunSettings) -> None:
+def train(experiment: Experiment, folder: RunFolder, settings: RunSettings, stop: Stop) -> None:
     """Runs to the budget, from the folder's newest checkpoint if it has one.
 
-    On SIGINT or SIGTERM it writes a checkpoint and exits with 128 plus the signal's number.
+    Once `stop()` gives a signal, it writes a checkpoint and exits with 128 plus that number.
     """
     device = experiment.learner.device
     title = f"{experiment.method} on {settings.task}, seed {settings.seed}"
     with ExitStack() as stack:
-        stop = stack.enter_context(StopOnSignal())
         stack.enter_context(folder.claim(experiment.method, device))
         print(
             f"{title}, preset {settings.preset}\n"
@@ -62,7 +62,7 @@ class _Loop:
         folder: RunFolder,
         log: RunLog,
         settings: RunSettings,
-        stop: StopOnSignal,
+        stop: Stop,
     ) -> None:
         self.experiment, self.folder, self.log = experiment, folder, log
         self.settings, self.stop = settings, stop
@@ -163,14 +163,14 @@ class _Loop:
         self.folder.save_checkpoint(state, self.experiment.env_steps)
 
     def _exit_if_asked(self) -> None:
-        if self.stop.requested:
+        if cause := self.stop():
             self._checkpoint()
             tqdm.write(
-                f"Stopped by {self.stop.signal_name} at {self.experiment.env_steps:,} environment "
+                f"Stopped by {cause.name} at {self.experiment.env_steps:,} environment "
                 "steps, with a checkpoint. The same command with resume=true continues.",
                 file=sys.stderr,
             )
-            raise SystemExit(128 + signal.Signals[self.stop.signal_name])
+            raise SystemExit(128 + cause)
 
     def _finish(self) -> None:
         self.folder.mark_finished(keep_checkpoints=self.settings.keep_checkpoints)

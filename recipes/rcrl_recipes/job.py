@@ -18,7 +18,7 @@ from rcrl_modules.checks import SettingError
 from rcrl_recipes import slurm
 from rcrl_recipes.folders import read_overrides
 from rcrl_recipes.ledger import Entry, Ledger, State
-from rcrl_recipes.signals import STOP_SIGNALS, stop_when
+from rcrl_recipes.signals import STOP_SIGNALS, StopRequest, stop_when
 
 __all__: list[str] = []
 
@@ -26,13 +26,13 @@ __all__: list[str] = []
 copyreg.pickle(type(dataclasses.MISSING), lambda _: (getattr, (dataclasses, "MISSING")))
 
 
-def run_job(run: Callable[[int | None], State], hydra: HydraConf) -> None:
-    """`run` takes this job's share of the threads."""
+def run_job(run: Callable[[StopRequest, int | None], State], hydra: HydraConf) -> None:
+    """`run` takes the stop request and this job's share of the threads."""
     ledger, number = Ledger(hydra.sweep.dir), hydra.job.num
     plan, overrides = ledger.plan, read_overrides(hydra.overrides.task)
     label = " ".join([f"#{number}", *(f"{key}={overrides[key][0]}" for key in plan.swept)])
     warnings = slurm.requeue_signals()
-    with stop_when(ledger.stop_asked, *warnings) as received:
+    with stop_when(ledger.stop_asked, *warnings) as stop:
         # Recorded before the check, so that a stopping sweep cannot miss a starting job.
         ledger.record(number, Entry(label, "running"))
         if ledger.stop_asked():
@@ -41,20 +41,20 @@ def run_job(run: Callable[[int | None], State], hydra: HydraConf) -> None:
         entry = Entry(label, "stopped")
         with _labelled_output(f"[#{number}] "):
             try:
-                entry.state = run(plan.threads)
-            except SystemExit as stop:  # The loop has written a checkpoint.
-                received.update(number for number in STOP_SIGNALS if stop.code == 128 + number)
+                entry.state = run(stop, plan.threads)
+            except SystemExit:  # The loop has written a checkpoint.
+                pass
             except Exception as error:
                 entry = Entry(label, "failed", _report(error))
         ledger.record(number, entry)
         _free_memory()
         if warnings and entry.state == "stopped":
-            slurm.wait_for_verdict(lambda: warnings[0] in received or ledger.stop_asked())
+            slurm.wait_for_verdict(lambda: warnings[0] in stop.received or ledger.stop_asked())
     if warnings and entry.state == "stopped" and not ledger.stop_asked():
         slurm.requeue(warnings[0])
         error_text = "it ran out of time too often. Raise timeout_min or max_num_timeout"
         ledger.record(number, Entry(label, "failed", error_text))
-    elif stops := received.intersection(STOP_SIGNALS):
+    elif stops := stop.received.intersection(STOP_SIGNALS):
         signal.raise_signal(min(stops))  # If this process is the sweep's own, that ends too.
 
 

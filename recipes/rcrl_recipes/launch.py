@@ -7,16 +7,17 @@ from typing import TypeVar, cast
 
 import torch
 from hydra.conf import HydraConf
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import DivergedError, SettingError
 from rcrl_modules.extras import require
+from rcrl_modules.learners.auxiliary import AUX_NAMES
 from rcrl_modules.settings import validate
 from rcrl_modules.training.experiment import Experiment
-from rcrl_modules.training.logs import DivergedError
 from rcrl_modules.training.loop import train
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
@@ -24,11 +25,16 @@ from rcrl_recipes.cli import find_device, short_errors
 from rcrl_recipes.folders import run_path
 from rcrl_recipes.job import run_job
 from rcrl_recipes.ledger import State
+from rcrl_recipes.signals import StopRequest, stop_when
 from rcrl_recipes.threads import usable_threads
 
 __all__: list[str] = []
 
 Settings = TypeVar("Settings", bound=RunSettings)
+
+# Not files like the other groups, because Windows cannot check out a folder named "aux".
+for name in AUX_NAMES:
+    ConfigStore.instance().store(name, {"name": name}, group="aux")
 
 
 def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
@@ -53,20 +59,21 @@ def launch(
     """Runs one job, alone or in a sweep."""
     hydra = HydraConfig.get()
 
-    def run(threads: int | None = None) -> State:
-        return _run(parse_settings(config, schema), build, hydra, threads)
+    def run(stop: StopRequest, threads: int | None = None) -> State:
+        return _run(parse_settings(config, schema), build, hydra, stop, threads)
 
     if hydra.mode == RunMode.MULTIRUN:
         run_job(run, hydra)
     else:
-        with short_errors():
-            run()
+        with short_errors(), stop_when() as stop:
+            run(stop)
 
 
 def _run(
     settings: Settings,
     build: Callable[[Settings, torch.device], Experiment],
     hydra: HydraConf,
+    stop: StopRequest,
     threads: int | None,
 ) -> State:
     device = find_device(settings.device)
@@ -84,7 +91,7 @@ def _run(
     logging.getLogger("torchrl").setLevel(logging.WARNING)  # Its notes break the progress bar.
     torch.manual_seed(settings.seed)
     try:
-        train(build(settings, device), folder, settings)
+        train(build(settings, device), folder, settings, stop)
     except DivergedError as error:
         message = f"training diverged: {error}. The last good checkpoint is kept"
         raise SettingError(message) from None

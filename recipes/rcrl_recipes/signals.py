@@ -1,10 +1,10 @@
-"""Turns every way of stopping a sweep's job into the training loop's own stop request.
+"""Turns every way of stopping a run into one request, which the training loop polls.
 
 New joblib workers import this file first, so it must stay free of slow imports.
 """
 
 import signal
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,46 +20,38 @@ def ignore_stop_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+class StopRequest:
+    """TorchRL's own gives up its checkpoint at a second signal, and Slurm sends SIGTERM twice."""
+
+    def __init__(self, asked: Callable[[], bool]) -> None:
+        self.received: set[int] = set()
+        self._asked, self._next_poll = asked, 0.0
+
+    def __call__(self) -> signal.Signals | None:
+        """The signal to exit with, once the run should checkpoint and stop."""
+        if self.received:
+            return signal.SIGINT if signal.SIGINT in self.received else signal.SIGTERM
+        if time.monotonic() >= self._next_poll:  # Asking may read a network file system.
+            if self._asked():
+                return signal.SIGTERM
+            self._next_poll = time.monotonic() + POLL_SECONDS
+        return None
+
+    def note(self, number: int, _frame: object) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait.
+        self.received.add(number)
+
+
 @contextmanager
-def stop_when(asked: Callable[[], bool], *extra: signal.Signals) -> Iterator[set[int]]:
-    """Has the loop checkpoint and exit once `asked()` holds or a signal has come.
-
-    It yields the signals that come. The loop's own handler would give up its checkpoint at a
-    second one, and Slurm sends SIGTERM twice, so here only a second Ctrl-C does that.
-    """
-    from torchrl.checkpoint import StopOnSignal
-
-    received: set[int] = set()
-    loop: StopOnSignal | None = None
-    done = threading.Event()
-
-    def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.add(number)
-        relay(number, frame)
-
-    def relay(_number: int, _frame: object) -> None:
-        nonlocal loop
-        if isinstance(handler := signal.getsignal(signal.SIGTERM), StopOnSignal):
-            loop = handler
-            for number in STOP_SIGNALS:
-                signal.signal(number, note)
-        if loop and (received or asked()) and not loop.requested:
-            loop(signal.SIGINT if signal.SIGINT in received else signal.SIGTERM, None)
-
-    def watch() -> None:
-        while not done.wait(POLL_SECONDS):
-            if loop is None or asked():
-                signal.raise_signal(signal.SIGURG)  # Only the main thread may set handlers.
-
-    # SIGURG is otherwise unused, and harmless if it outlives its handler.
-    handlers = dict.fromkeys((*STOP_SIGNALS, *extra), note) | {signal.SIGURG: relay}
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-    threading.Thread(target=watch, daemon=True).start()
+def stop_when(
+    asked: Callable[[], bool] = lambda: False, *extra: signal.Signals
+) -> Iterator[StopRequest]:
+    """Requests a stop once `asked()` holds, or SIGINT, SIGTERM or an `extra` signal has come."""
+    request = StopRequest(asked)
+    before = {number: signal.signal(number, request.note) for number in (*STOP_SIGNALS, *extra)}
     try:
-        yield received
+        yield request
     finally:
-        done.set()
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -17,10 +17,8 @@ from hydra.errors import MissingConfigException
 from hydra.plugins.sweeper import Sweeper
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from submitit.core.utils import FailedJobError, UncompletedJobError
-from torchrl.checkpoint import StopOnSignal
 
 from commands import ENVIRONMENT, ROOT, call_main, command
-from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes import launch, slurm, threads
 from rcrl_recipes.compose import compose_settings
 from rcrl_recipes.folders import read_overrides, run_path
@@ -47,7 +45,7 @@ def trained(monkeypatch):
     """Replaces training by a record of each run's folder and threads. Seed 13 meets a bug."""
     runs = []
 
-    def train(experiment, folder, settings: RunSettings):
+    def train(experiment, folder, settings, stop):
         if settings.seed == 13:
             raise ZeroDivisionError("a bug")
         runs.append((str(folder.path), torch.get_num_threads()))
@@ -221,21 +219,19 @@ def test_only_this_sweeps_pending_jobs_are_cancelled(tmp_path, monkeypatch):
 
 
 def test_a_repeated_sigterm_is_one_request_but_a_second_ctrl_c_aborts():
-    with stop_when(lambda: False) as received, StopOnSignal() as loop:
-        wait_until(lambda: signal.getsignal(signal.SIGTERM) is not loop)
-        assert not loop.requested
-        for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGINT):
-            signal.raise_signal(number)
-        assert loop.requested
-        assert received == {signal.SIGTERM, signal.SIGINT}
+    with stop_when() as stop:
+        assert stop() is None
+        signal.raise_signal(signal.SIGTERM), signal.raise_signal(signal.SIGTERM)
+        assert stop() == signal.SIGTERM
+        signal.raise_signal(signal.SIGINT)
+        assert stop() == signal.SIGINT
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
 
 
 def test_a_stop_asked_before_the_loop_begins_reaches_it():
-    with stop_when(lambda: True), StopOnSignal() as loop:
-        wait_until(lambda: loop.requested)
-    assert loop.signal_name == "SIGTERM"
+    with stop_when(lambda: True) as stop:
+        assert stop() == signal.SIGTERM
 
 
 def test_ctrl_c_checkpoints_joblibs_jobs_and_ends_the_sweep(tmp_path):
