@@ -7,16 +7,14 @@ import argparse
 import csv
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
 
 from rcrl_modules import load_policy
 from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
+from rcrl_modules.analysis.runs import read_run_folder
 from rcrl_modules.checks import SettingError, check_range
 from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
-
-DEFINE_A_VARIANT = ("task", "method", "aux", "agent", "model", "env", "augment", "replay")
 
 
 @short_errors()
@@ -29,13 +27,13 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=6, help="to play per run; default: 6")
     parser.add_argument("--horizon", type=int, default=20, help="of the return; default: 20 steps")
     args = parser.parse_args()
-    check_range("--episodes", args.episodes, 2)
+    check_range("--episodes", args.episodes, 3)
     check_range("--horizon", args.horizon, 1)
 
     configs = {run_dir: read_config(run_dir) for run_dir in args.run_dirs}
     policies = {run_dir: load_policy(run_dir) for run_dir in configs}
     curves: dict[str, dict[str, list[Metrics]]] = defaultdict(lambda: defaultdict(list))
-    for (run_dir, config), label in zip(configs.items(), labels([*configs.values()]), strict=True):
+    for (run_dir, config), label in zip(configs.items(), labels(list(configs)), strict=True):
         curves[config["task"]][label].append(read_metrics(run_dir))
     args.out.mkdir(parents=True, exist_ok=True)
     cosine_figure(curves).savefig(args.out / "cosine.png", dpi=120)
@@ -50,11 +48,12 @@ def main() -> None:
             discount=config["agent"]["discount"],
         )
         returns = [episode.returns for episode in episodes]
-        trained = r_squared(*linear_probe([e.embeddings for e in episodes], returns))
+        probe = linear_probe([e.embeddings for e in episodes], returns)
+        trained = r_squared(*probe)
         untrained = r_squared(*linear_probe([e.untrained_embeddings for e in episodes], returns))
         task, method, seed = config["task"], config["method"], config["seed"]
         rows.append([f"run{number}", task, method, seed, f"{trained:.4f}", f"{untrained:.4f}"])
-        figure = episode_figure(f"{method} on {task}, seed {seed}", episodes, args.horizon)
+        figure = episode_figure(f"{method} on {task}, seed {seed}", episodes, probe, args.horizon)
         figure.savefig(args.out / f"run{number}.png", dpi=120)
         print(f"run{number} ({run_dir}): probe R² {trained:.2f}; untrained network {untrained:.2f}")
     with (args.out / "probe.csv").open("w", newline="") as file:
@@ -69,10 +68,11 @@ def read_metrics(run_dir: Path) -> Metrics:
         return list(csv.DictReader(file))
 
 
-def labels(configs: list[dict[str, Any]]) -> list[str]:
+def labels(run_dirs: list[Path]) -> list[str]:
     """Each run's method. Where its runs differ in more than the seed, also the first one alike."""
-    methods = [(config["task"], config["method"]) for config in configs]
-    variants = [[config[key] for key in DEFINE_A_VARIANT] for config in configs]
+    runs = [read_run_folder(run_dir) for run_dir in run_dirs]
+    methods = [(run.task, run.method) for run in runs]
+    variants = [(run.task, run.method, run.budget, run.settings) for run in runs]
     firsts = [variants.index(variant) for variant in variants]
     kinds = Counter(methods[first] for first in set(firsts))
     return [

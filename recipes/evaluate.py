@@ -32,7 +32,7 @@ def main() -> None:
     check_range("--seed", args.seed, 0)
     if not (args.run_dir / POLICY_FILE).is_file():
         raise SettingError(
-            f"no run with a saved policy is in {args.run_dir}: it has no {POLICY_FILE}"
+            f"no run with a saved policy is in {args.run_dir}: give the folder of {POLICY_FILE}"
         )
     if not args.no_video:
         require("recipes", "av")

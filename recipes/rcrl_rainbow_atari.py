@@ -3,7 +3,7 @@
 python recipes/rcrl_rainbow_atari.py task=ms_pacman
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes.launch import launch
 
 BASELINES = {"erainbow_sa": "ERainbow-sa", "erainbow": "ERainbow", "rainbow": "Rainbow"}
+LIGHT_CURL_GAMES = ("pong", "boxing", "private_eye", "freeway")
 PUBLISHED_ON = {"RCRL": "erainbow_sa", "RCRL+CURL": "erainbow_sa", "CURL": "erainbow"}
 
 
@@ -40,9 +41,6 @@ class Settings(RunSettings):
 
     def __post_init__(self) -> None:
         self.task = find_game(self.task)
-        if self.aux.curl_weight is None:
-            low = self.task in ("pong", "boxing", "private_eye", "freeway")
-            self.aux.curl_weight = 0.01 if low else 1.0
 
     @property
     def variant(self) -> str:
@@ -51,6 +49,8 @@ class Settings(RunSettings):
 
 def build(run: Settings, device: torch.device) -> Experiment:
     aux, agent = run.aux, run.agent
+    if aux.curl_weight is None:  # Not in the stored settings, which reports compare across games.
+        aux = replace(aux, curl_weight=0.01 if run.task in LIGHT_CURL_GAMES else 1.0)
     segments = SegmentCounter(aux.threshold or 0.0, boundary_keys=["life_lost"])
     env = SimulatorEnv(AtariSimulator(run.task, run.env), run.seed).append_transform(
         Compose(RewardClipping(-1.0, 1.0), segments)

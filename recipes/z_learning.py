@@ -22,7 +22,7 @@ def main() -> None:
     add("--out", type=Path, default="runs/z_learning", help="default: runs/z_learning")
     add("--mdp", type=Path, help="an .npz of your transition, reward, policy, horizon[, discount]")
     add("--bins", type=int, default=4, help="K for Proposition 1 and Z-learning; default: 4")
-    add("--max-pairs", type=int, default=10**9, help="n goes 100, 1000... up to it; default: 10^9")
+    add("--max-pairs", type=int, default=10**9, help="the largest n; default: 1000000000")
     add("--seeds", type=int, default=5, help="data sets of each size; default: 5")
     args = parser.parse_args()
     check_range("--bins", args.bins, 1, 10_000)

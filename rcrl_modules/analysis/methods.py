@@ -119,7 +119,9 @@ def _methods(suite: Suite, runs: list[Run], notes: list[str]) -> list[Method]:
         for run in group:
             if (first := by_task[run.task].setdefault(run.seed, run)) is not run:
                 what = f"{name}, {run.task}, seed {run.seed}"
-                raise SettingError(f"{run.source}: duplicate of {first.source}: {what}")
+                if run.settings is None or run.curve != first.curve:
+                    raise SettingError(f"{run.source}: duplicate of {first.source}: {what}")
+                notes.append(f"{run.source} repeats {first.source} exactly, and counts once.")
         methods.append(
             Method(
                 f"{name} ({', '.join(labels)})" if labels else name,

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rcrl_modules.checks import SettingError
 from rcrl_modules.data.segments import segment_ids
 from rcrl_modules.envs.factory import make_simulator
 from rcrl_modules.envs.simulator import SimulatorEnv
@@ -18,7 +19,8 @@ __all__: list[str] = []
 # Without random actions a policy can repeat one episode, and a probe would only memorise it.
 EPSILON = 0.1
 PICTURES = 300  # Of the first episode's first steps.
-RIDGE = 0.01  # Per row, on standardised features.
+RIDGES = torch.logspace(-3, 3, 7).double()  # Per row, on standardised features.
+Rows = tuple[Tensor, Tensor]  # Features or predictions, and the true returns.
 
 
 @dataclass
@@ -84,20 +86,38 @@ def fresh_episodes(
 def linear_probe(features: list[Tensor], returns: list[Tensor]) -> tuple[Tensor, Tensor]:
     """Predicts each episode's returns by ridge regression on the other episodes.
 
+    The ridge is the one that best predicts those from each other, so it takes three episodes.
     Returns the predictions and the true values, over all the steps that have a return.
     """
-    x, y = torch.cat(features).double(), torch.cat(returns).double()
-    episode = torch.cat([torch.full((len(r),), number) for number, r in enumerate(returns)])
-    x, y, episode = (column[~y.isnan()] for column in (x, y, episode))
-    predictions = torch.full_like(y, torch.nan)
-    for number in episode.unique():
-        fit = episode != number
-        if fit.sum() > 1:
-            z = (x - x[fit].mean(0)) / (x[fit].std(0) + 0.01 * x[fit].std(0).mean() + 1e-12)
-            gram = z[fit].T @ z[fit] + RIDGE * fit.sum() * torch.eye(z.shape[1])
-            weights = torch.linalg.solve(gram, z[fit].T @ (y[fit] - y[fit].mean()))
-            predictions[~fit] = z[~fit] @ weights + y[fit].mean()
-    return predictions, y
+    known = [
+        (x[~y.isnan()].double(), y[~y.isnan()].double())
+        for x, y in zip(features, returns, strict=True)
+    ]
+    known = [(x, y) for x, y in known if len(y)]
+    if len(known) < 3:
+        raise SettingError("the probe needs 3 episodes longer than the horizon. Lower --horizon")
+    predictions = []
+    for (x, _), others in _leave_one_out(known):
+        errors = [
+            (_ridge(rest, x_) - y_).square().sum(1) for (x_, y_), rest in _leave_one_out(others)
+        ]
+        predictions.append(_ridge(others, x)[torch.stack(errors).sum(0).argmin()])
+    return torch.cat(predictions), torch.cat([y for _, y in known])
+
+
+def _leave_one_out(episodes: list[Rows]) -> list[tuple[Rows, list[Rows]]]:
+    return [(one, episodes[:k] + episodes[k + 1 :]) for k, one in enumerate(episodes)]
+
+
+def _ridge(episodes: list[Rows], queries: Tensor) -> Tensor:
+    """The predictions for [N, D] under each of RIDGES: [len(RIDGES), N]."""
+    x, y = (torch.cat(column) for column in zip(*episodes, strict=True))
+    spread, mean = torch.std_mean(x, 0, correction=0)
+    spread += 0.01 * spread.mean() + 1e-12  # A unit that is nearly dead should not be magnified.
+    z = (x - mean) / spread
+    variances, axes = torch.linalg.eigh(z.T @ z / len(z))
+    weights = (y - y.mean()) @ z @ axes / len(z) / (variances + RIDGES[:, None])
+    return weights @ axes.T @ ((queries - mean) / spread).T + y.mean()
 
 
 def r_squared(predictions: Tensor, returns: Tensor) -> float:

@@ -8,7 +8,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from rcrl_modules.analysis.representation import Episode, linear_probe, principal_plane, r_squared
+from rcrl_modules.analysis.representation import Episode, Rows, principal_plane, r_squared
 
 __all__: list[str] = []
 
@@ -17,8 +17,8 @@ Metrics = Sequence[Mapping[str, str]]
 
 
 def cosine_figure(runs: Mapping[str, Mapping[str, list[Metrics]]]) -> Figure:
-    """Takes the rows of metrics.csv by task and method. Each line is the mean over its runs."""
-    figure = Figure(figsize=(10, 3.6 * len(runs)), layout="constrained")
+    """Takes metrics.csv by task and method. Each line is the mean where all its runs are."""
+    figure = Figure(figsize=(12, 3.6 * len(runs)), layout="constrained")
     labels = list(dict.fromkeys(label for methods in runs.values() for label in methods))
     for (both, gap), (task, methods) in zip(
         figure.subplots(len(runs), 2, squeeze=False), runs.items(), strict=True
@@ -28,22 +28,25 @@ def cosine_figure(runs: Mapping[str, Mapping[str, list[Metrics]]]) -> Figure:
             _, negative = _mean_curve(group, "cosine_negative")
             name = label if len(group) == 1 else f"{label} ({len(group)} runs)"
             colour = f"C{labels.index(label)}"
-            both.plot(steps, positive, color=colour, label=f"{name}, positive")
-            both.plot(steps, negative, "--", color=colour, label=f"{name}, negative")
+            both.plot(steps, positive, color=colour)
+            both.plot(steps, negative, "--", color=colour)
             gaps = [p - n for p, n in zip(positive, negative, strict=True)]
             gap.plot(steps, gaps, color=colour, label=name)
-        both.set(title=f"{task}: pairs", ylabel="cosine similarity of the embeddings")
+        both.set(
+            title=f"{task}: positive (solid), negative (dashed)",
+            ylabel="cosine similarity of the embeddings",
+        )
         gap.set(title=f"{task}: separation", ylabel="positive minus negative")
         for axes in (both, gap):
             axes.set_xlabel("environment steps")
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.locator_params(axis="x", nbins=5)
             axes.grid(alpha=0.3)
-            axes.legend(fontsize="small")
+        gap.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
-def episode_figure(title: str, episodes: list[Episode], horizon: int) -> Figure:
+def episode_figure(title: str, episodes: list[Episode], probe: Rows, horizon: int) -> Figure:
     """Segments along a strip of frames, a map of the embeddings, and the linear probe."""
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     figure.suptitle(title)
@@ -58,7 +61,7 @@ def episode_figure(title: str, episodes: list[Episode], horizon: int) -> Figure:
     bottom.colorbar(plane_axes.scatter(*plane.T, c=torch.cat(returns), s=6), label=name)
     plane_axes.set(title="Embeddings", xlabel="principal component 1", ylabel="component 2")
 
-    predictions, truth = linear_probe(features, returns)
+    predictions, truth = probe
     probe_axes.scatter(truth, predictions, s=6, alpha=0.3)
     probe_axes.axline((float(truth.mean().nan_to_num()),) * 2, slope=1, color="0.4", linewidth=1)
     probe_axes.set(
@@ -74,7 +77,7 @@ def _mean_curve(group: list[Metrics], column: str) -> tuple[list[int], list[floa
     for rows in group:
         for row in rows:
             values[int(row["env_steps"])].append(float(row[column]))
-    steps = sorted(values)
+    steps = sorted(step for step, found in values.items() if len(found) == len(group))
     return steps, [fmean(values[step]) for step in steps]
 
 

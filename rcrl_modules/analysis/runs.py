@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from rcrl_modules.storage import DamagedFileError
-from rcrl_modules.training.run_folder import read_config
+from rcrl_modules.training.run_folder import dotted, read_config
 
 __all__: list[str] = []
 
@@ -20,7 +20,8 @@ RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table
 # method, so a new one keeps runs apart until it is listed here.
 NOT_THE_METHOD = {
     *("format_version", "method", "task", "seed", "preset", "env_steps"),
-    *("run_id", "versions", "commit", "hardware", "run_dir", "output_root", "resume"),
+    *("run_id", "versions", "commit", "hardware", "resumed_with"),
+    *("run_dir", "output_root", "resume"),
     *("device", "threads", "compile", "cudagraphs"),
     *("eval", "log_every", "logger", "checkpoint_every", "keep_checkpoints"),
 }
@@ -71,6 +72,7 @@ def read_run_folder(folder: Path) -> Run:
     config = read_config(folder)
     if missing := [k for k in ("method", "task", "seed", "preset", "env_steps") if k not in config]:
         raise DamagedFileError(f"{folder / 'config.yaml'} has no {', '.join(missing)}")
+    settings = dotted({k: v for k, v in config.items() if k not in NOT_THE_METHOD})
     return Run(
         method=str(config["method"]),
         task=config["task"],
@@ -80,7 +82,7 @@ def read_run_folder(folder: Path) -> Run:
         kind=RUN_FOLDERS,
         budget=config["env_steps"],
         preset=config["preset"],
-        settings=dict(_leaves({k: v for k, v in config.items() if k not in NOT_THE_METHOD})),
+        settings={k: str(v) if isinstance(v, list) else v for k, v in settings.items()},
     )
 
 
@@ -99,11 +101,3 @@ def _read_curve(path: Path) -> dict[int, float]:
             f"{path}, line {rows.line_num}: expected finite numbers under env_steps,episode,score"
         ) from error
     return {env_steps: fmean(scores) for env_steps, scores in episodes.items()}
-
-
-def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", str(value) if isinstance(value, list) else value

@@ -4,7 +4,6 @@ docs/report.md credits the files in published/.
 """
 
 import csv
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -105,5 +104,4 @@ SUITE_OF = {task: suite for suite in SUITES for task in suite.scales}
 @cache
 def find_task(name: str) -> str:
     """`ms_pacman`, from `Ms Pacman`, `MsPacman` or `ALE/MsPacman-v5`."""
-    bare = re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d$", "", name)
-    return match_task(bare, SUITE_OF)
+    return match_task(name, SUITE_OF)

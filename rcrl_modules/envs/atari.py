@@ -3,7 +3,6 @@
 The stock wrappers restart the game at a lost life, act at random for no-ops, or cannot be saved.
 """
 
-import re
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -37,8 +36,7 @@ def find_game(name: str) -> str:
     require("atari", "ale_py")
     from ale_py import roms
 
-    bare = re.sub(r"^ale/|(noframeskip|deterministic)?-v\d$", "", name, flags=re.IGNORECASE)
-    return match_task(bare, set(roms.get_all_rom_ids()) - TWO_PLAYERS_ONLY)
+    return match_task(name, set(roms.get_all_rom_ids()) - TWO_PLAYERS_ONLY)
 
 
 class AtariSimulator:

@@ -117,10 +117,10 @@ class SimulatorEnv(EnvBase):
 
 
 def match_task(name: str, tasks: Iterable[str]) -> str:
-    """The task that `name` spells, in any letter case and with any separators."""
+    """The task that `name` spells, in any letter case with any separators, or as a Gymnasium id."""
 
     def letters(text: str) -> str:
-        return re.sub(r"[^a-z0-9]", "", text.lower())
+        return re.sub(r"^ale/|(noframeskip|deterministic)?-v\d$|[^a-z0-9]", "", text.lower())
 
     known = {letters(task): task for task in tasks}
     if letters(name) not in known:

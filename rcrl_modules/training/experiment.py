@@ -36,7 +36,7 @@ class Experiment:
         self.action_repeat: int = env.simulator.action_repeat
         self.agent_steps = 0
         self._run = run
-        self._total_updates = self._updates_due(math.ceil(run.env_steps / self.action_repeat))
+        self.total_updates = self._updates_due(math.ceil(run.env_steps / self.action_repeat))
         self._current = env.reset()
 
     @property
@@ -51,7 +51,7 @@ class Experiment:
         self.replay.add(step)
         self.agent_steps += 1
         return [
-            self.learner.update(self.replay, min(1, done / max(1, self._total_updates)))
+            self.learner.update(self.replay, min(1, done / max(1, self.total_updates)))
             for done in range(self.learner.updates, self._updates_due(self.agent_steps))
         ]
 

@@ -48,6 +48,12 @@ def train(experiment: Experiment, folder: RunFolder, settings: RunSettings, stop
             f"  run folder: {folder.path}",
             flush=True,
         )
+        if experiment.total_updates < 1:
+            print(
+                f"Warning: this run makes no update. Learning starts after learning_starts="
+                f"{settings.learning_starts} agent steps of {experiment.action_repeat} env_steps.",
+                file=sys.stderr,
+            )
         assert folder.config is not None
         if logger := open_logger(settings.logger, folder.path, title, folder.config):
             finish = "finish" if settings.logger == "wandb" else "close"
@@ -102,7 +108,7 @@ class _Loop:
         return passed or env_steps >= self.settings.env_steps
 
     def _restore(self) -> None:
-        if (state := self.folder.load_checkpoint()) is not None:
+        if (state := self.folder.start()) is not None:
             self.experiment.load_state_dict(state["experiment"])
             self.log.load_state_dict(state["log"])
             print(f"  resumed at {self.experiment.env_steps:,} environment steps", flush=True)

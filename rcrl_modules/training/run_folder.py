@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ __all__: list[str] = []
 
 PACKAGES = ("rcrl", "torch", "torchrl", "tensordict", "triton", "numba", "numpy")
 SIMULATORS = ("dm_control", "mujoco", "ale-py")
-OUR_NAMES = ("config.yaml", "eval.csv", "metrics.csv", "checkpoints", "policy.pt", "curve.png")
+RESULTS = ("eval.csv", "policy.pt", "curve.png", "metrics.csv")
 # These say where a run is and how it is started, and not what it computes.
 FREE_ON_RESUME = ("resume", "run_dir", "output_root")
 
@@ -64,7 +65,8 @@ class RunFolder:
     def claim(self, method: str, device: torch.device) -> Iterator[None]:
         """Holds the folder against other processes. The system frees it if this one dies."""
         new = {"format_version": FORMAT_VERSION, "method": method, **self._settings}
-        new |= _provenance(device)
+        self._provenance = _provenance(device)
+        new |= {"run_id": uuid.uuid4().hex, **self._provenance}
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
@@ -72,11 +74,9 @@ class RunFolder:
             raise SettingError(f"another process is running in {self.path}") from None
         with lock:
             # Read again, since another process may have come and gone.
-            config = self._stored_config() or new
-            (self.path / "finished").unlink(missing_ok=True)
-            self.config = config | {"env_steps": self._settings["env_steps"]}
-            with replacing(self.path / "config.yaml") as file:
-                file.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
+            self.config = self._stored_config()
+            if self.config is None:
+                self._write_config(new)
             self._checkpoints.mkdir(exist_ok=True)
             for unfinished in self._checkpoints.glob(".unfinished-*"):
                 unfinished.unlink()
@@ -110,8 +110,32 @@ class RunFolder:
         for path in list(self.checkpoints().values())[:-2]:
             path.unlink()
 
-    def load_checkpoint(self) -> dict[str, Any] | None:
-        """The newest sound checkpoint, or None if none was ever written."""
+    def start(self) -> dict[str, Any] | None:
+        """Gives the state to go on from, or None to start from zero, and records the start."""
+        state = self._load_checkpoint()  # First, so that a failure changes nothing.
+        assert self.config is not None
+        config = self.config | {"env_steps": self._settings["env_steps"]}
+        earlier = [config, *config.get("resumed_with", [])][-1]
+        if any(earlier[key] != value for key, value in self._provenance.items()):
+            config["resumed_with"] = [*config.get("resumed_with", []), self._provenance]
+        (self.path / "finished").unlink(missing_ok=True)
+        self._write_config(config)
+        if state is None and (self.path / "metrics.csv").exists():
+            # Usually a few rows. If the checkpoints were deleted, it is the whole run's results.
+            kept = Path(tempfile.mkdtemp(prefix="before-restart-", dir=self.path))
+            for name in RESULTS:
+                if (self.path / name).exists():
+                    (self.path / name).rename(kept / name)
+            print(f"  no checkpoint: starting from zero. The earlier results are in {kept}")
+        return state
+
+    def _write_config(self, config: dict[str, Any]) -> None:
+        self.config = config
+        with replacing(self.path / "config.yaml") as file:
+            file.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+
+    def _load_checkpoint(self) -> dict[str, Any] | None:
+        """The newest sound checkpoint, or None if there is none."""
         damaged: list[Path] = []
         for path in reversed(self.checkpoints().values()):
             try:
@@ -135,15 +159,21 @@ class RunFolder:
             config = read_config(self.path)
             self._check_unchanged(config)
             return config
-        if any((self.path / name).exists() for name in OUR_NAMES):
-            raise SettingError(
-                f"{self.path} already exists and holds a run's files, which are never "
-                "overwritten. Add resume=true to continue it, or choose another run_dir"
-            )
+        for name in ("config.yaml", "checkpoints", *RESULTS):
+            if (self.path / name).exists():
+                option = (
+                    "Add resume=true to continue it, or choose"
+                    if name == "config.yaml"
+                    else "Choose"
+                )
+                raise SettingError(
+                    f"{self.path} already exists and holds a run's {name}, which is never "
+                    f"overwritten. {option} another run_dir"
+                )
         return None
 
     def _check_unchanged(self, config: dict[str, Any]) -> None:
-        before, now = _dotted(config), _dotted(self._settings)
+        before, now = dotted(config), dotted(self._settings)
         changed = [
             f"{key} was {before[key]} and is now {value}"
             for key, value in now.items()
@@ -154,18 +184,18 @@ class RunFolder:
         if changed:
             raise SettingError(
                 f"cannot resume {self.path} with changed settings: {'; '.join(changed)}. "
-                "A resume may only raise env_steps"
+                "Repeat the original command's overrides; a resume may only raise env_steps"
             )
         raised = now["env_steps"] > before["env_steps"]
         if raised and (self.path / "finished").exists() and not self.checkpoints():
             raise SettingError(f"cannot raise env_steps: {self.path} has kept no checkpoint")
 
 
-def _dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         nested = isinstance(value, dict)
-        flat |= _dotted(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+        flat |= dotted(value, f"{prefix}{key}.") if nested else {prefix + key: value}
     return flat
 
 
@@ -173,7 +203,6 @@ def _provenance(device: torch.device) -> dict[str, Any]:
     found = [d for name in PACKAGES + SIMULATORS for d in metadata.distributions(name=name)]
     installed = {distribution.name: distribution.version for distribution in found}
     return {
-        "run_id": uuid.uuid4().hex,
         "versions": {"python": platform.python_version(), **installed},
         "commit": _commit(),
         "hardware": {

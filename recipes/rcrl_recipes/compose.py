@@ -10,6 +10,7 @@ import torch
 from rcrl_modules.training.experiment import Experiment
 from rcrl_recipes.cli import find_device
 from rcrl_recipes.launch import parse_settings
+from rcrl_recipes.memory import keep_freed_memory
 
 __all__: list[str] = []
 
@@ -24,6 +25,7 @@ def compose_settings(recipe: str, *overrides: str) -> Any:
 
 def compose_experiment(recipe: str, *overrides: str) -> Experiment:
     settings = compose_settings(recipe, *overrides)
+    keep_freed_memory()
     torch.manual_seed(settings.seed)
     return _script(recipe).build(settings, find_device(settings.device))
 

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from hydra.conf import HydraConf
@@ -25,6 +25,7 @@ from rcrl_recipes.cli import find_device, short_errors
 from rcrl_recipes.folders import run_path
 from rcrl_recipes.job import run_job
 from rcrl_recipes.ledger import State
+from rcrl_recipes.memory import keep_freed_memory
 from rcrl_recipes.signals import StopRequest, stop_when
 from rcrl_recipes.threads import usable_threads
 
@@ -39,7 +40,8 @@ for name in AUX_NAMES:
 
 def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
     try:
-        typed = OmegaConf.merge(OmegaConf.structured(schema), config)
+        plain = _with_whole_numbers(OmegaConf.to_container(config, resolve=True))
+        typed = OmegaConf.merge(OmegaConf.structured(schema), plain)
         settings = cast(Settings, OmegaConf.to_object(typed))
     except OmegaConfBaseException as error:
         raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
@@ -49,6 +51,13 @@ def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
     if settings.logger != "none":
         require(settings.logger, settings.logger)
     return settings
+
+
+def _with_whole_numbers(value: Any) -> Any:
+    """Hydra reads env_steps=1e5 as a float, which an integer setting would refuse."""
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def launch(
@@ -89,6 +98,7 @@ def _run(
     if device.index is not None:
         torch.cuda.set_device(device)
     logging.getLogger("torchrl").setLevel(logging.WARNING)  # Its notes break the progress bar.
+    keep_freed_memory()
     torch.manual_seed(settings.seed)
     try:
         train(build(settings, device), folder, settings, stop)

@@ -58,7 +58,15 @@ def test_the_probe_finds_a_linear_signal_and_cannot_memorise_noise():
     signal = [3 * x[:, 0] - x[:, 1] + 7 for x in features]
     signal[0][-3:] = torch.nan
     assert r_squared(*linear_probe(features, signal)) > 0.99
-    assert r_squared(*linear_probe(features, list(torch.randn(4, 50)))) < 0
+    assert -0.1 < r_squared(*linear_probe(features, list(torch.randn(4, 50)))) < 0.03
+
+
+def test_the_probe_finds_a_weak_signal_among_as_many_features_as_rows():
+    hidden = torch.randn(4, 50)
+    features = list(0.3 * hidden[..., None] + torch.randn(4, 50, 150))
+    assert 0.35 < r_squared(*linear_probe(features, list(hidden + torch.randn(4, 50)))) < 0.6
+    with pytest.raises(ValueError, match="Lower --horizon"):
+        linear_probe(features, list(hidden * torch.nan))
 
 
 def test_the_map_keeps_the_two_widest_directions():

@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def test_kill_9_at_any_moment_changes_nothing(recipe, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     print(result.stdout.splitlines()[-1])
+    assert int(result.stdout.splitlines()[-1].split()[2]) > 0  # Kills during a write.
     assert "resumed at" in result.stdout
     assert_same_run(tmp_path / "unbroken", tmp_path / "killed")
     assert [path.suffix for path in checkpoints(tmp_path / "killed")] == [".pt", ".pt"]
@@ -123,10 +125,23 @@ def test_with_every_checkpoint_damaged_nothing_is_thrown_away(tmp_path):
     train(tmp_path, "env_steps=200")
     for path in checkpoints(tmp_path):
         path.write_bytes(b"")
-    scores = (tmp_path / "eval.csv").read_text()
+    before = files(tmp_path)
     with pytest.raises(SystemExit, match=r"every checkpoint in .* is damaged"):
         train(tmp_path, "resume=true")
-    assert (tmp_path / "eval.csv").read_text() == scores
+    assert files(tmp_path) == before
+
+
+def test_a_run_that_lost_its_checkpoints_starts_again_and_keeps_its_results(unbroken, tmp_path):
+    shutil.copytree(
+        unbroken,
+        tmp_path,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("checkpoints", "finished"),
+    )
+    train(tmp_path, "resume=true")
+    assert_same_run(unbroken, tmp_path)
+    (kept,) = tmp_path.glob("before-restart-*")
+    assert (kept / "metrics.csv").read_text() == (unbroken / "metrics.csv").read_text()
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path):

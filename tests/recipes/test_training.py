@@ -95,7 +95,25 @@ def test_the_defaults_are_the_published_settings():
     assert (atari.learning_starts, atari.replay.n_step, atari.agent.lr) == (1600, 20, 1e-4)
     canonical = compose_settings("rainbow_atari", "network=rainbow")
     assert (canonical.learning_starts, canonical.replay.n_step) == (20_000, 3)
-    assert compose_settings("rainbow_atari", "task=Pong", "aux=curl").aux.weights == {"curl": 0.01}
+
+
+def test_curls_weight_depends_on_the_game_and_its_runs_are_still_one_method(tmp_path):
+    pong = compose_experiment("rainbow_atari", "task=Pong", "aux=curl", "preset=smoke")
+    assert pong.learner.loss.weights == {"curl": 0.01}
+    tiny = ("preset=smoke", "env_steps=8", "env.episode_env_steps=8", f"output_root={tmp_path}")
+    for game in ("pong", "alien"):
+        call_main("rcrl_rainbow_atari", f"task={game}", "method=curl", *tiny)
+    call_main("report", tmp_path, "--out", tmp_path / "report")
+    assert {row["method"] for row in read_csv(tmp_path / "report/summary.csv")} == {"CURL"}
+
+
+def test_whole_numbers_may_have_an_exponent():
+    assert compose_settings("sac_dmc", "env_steps=1e5").env_steps == 100_000
+
+
+def test_a_budget_that_ends_before_learning_gives_a_warning(tmp_path, capsys):
+    train(tmp_path, "obs=state", "env_steps=80")
+    assert "no update" in capsys.readouterr().err
 
 
 def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys):
