@@ -41,12 +41,27 @@ class DataEfficientConvs(nn.Module):
 
     @staticmethod
     def prepare(images: Tensor) -> Tensor:
-        return arranged_floats(images, _patches)
+        """Patches, which online and target networks can share, or images for `PatchProduct`."""
+        one_cpu_thread = (
+            images.is_cpu and not torch.compiler.is_compiling() and torch.get_num_threads() == 1
+        )
+        return (
+            images
+            if one_cpu_thread and images.dtype == torch.uint8
+            else arranged_floats(images, _patches)
+        )
 
-    def forward(self, patches: Tensor) -> Tensor:
+    def forward(self, prepared: Tensor) -> Tensor:
+        weight, bias = self.first.weight / 255, self.first.bias
+        if prepared.dtype == torch.uint8:
+            from rcrl_modules.models.patch_product import PatchProduct  # It imports Numba.
+
+            x = PatchProduct.apply(prepared, _patches, weight, bias)
+        else:
+            x = linear(prepared.flatten(0, 2), weight, bias)
         # On matrices: with more dimensions, an in-place ReLU costs two copies in the backward pass.
-        x = linear(patches.flatten(0, 2), self.first.weight / 255, self.first.bias).relu_()
-        return self.second(x.view(-1, self.second.in_features)).relu_().view(len(patches), -1)
+        x = x.relu_()
+        return self.second(x.view(-1, self.second.in_features)).relu_().view(len(prepared), -1)
 
 
 def _patches(images: Tensor) -> Tensor:

@@ -44,12 +44,19 @@ def test_the_policys_log_probability_matches_torchs():
     assert TanhGaussian(loc + 100, scale).rsample_and_log_prob()[1].isfinite().all()
 
 
-def test_patch_products_equal_erainbows_convolutions():
-    convs, x = DataEfficientConvs(4), images(3, 4, 84, 84)
-    first = convs.first.weight.view(32, 4, 5, 5)
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("threads", [1, 2])  # One thread has a kernel of its own.
+def test_patch_products_equal_erainbows_convolutions(threads, channels, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    convs, x = DataEfficientConvs(channels), images(3, channels, 84, 84)
+    first = convs.first.weight.view(32, channels, 5, 5)
     second = convs.second.weight.view(64, 5, 5, 32).permute(0, 3, 1, 2)
     y = conv2d(conv2d(x / 255, first, convs.first.bias, 5).relu(), second, convs.second.bias, 5)
-    torch.testing.assert_close(convs(convs.prepare(x)), y.relu().permute(0, 2, 3, 1).flatten(1))
+    outputs = convs(convs.prepare(x)), y.relu().permute(0, 2, 3, 1).flatten(1)
+    torch.testing.assert_close(*outputs)
+    upstream = torch.randn(3, 576)
+    gradients = (torch.autograd.grad(out, [*convs.parameters()], upstream) for out in outputs)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [1, 32])
