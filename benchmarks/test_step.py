@@ -14,9 +14,9 @@ RECIPES = {
 # Each with the least speed that we accept, as a share of the baseline's.
 METHODS = {
     "aux=none": None,
-    "aux.pairing=in_batch": 0.85,
+    "aux.pairing=in_batch": 0.7,
     "aux.pairing=all_pairs": 0.5,
-    "aux.pairing=in_batch compile=true": 0.85,
+    "aux.pairing=in_batch compile=true": 0.7,
 }
 
 

@@ -65,7 +65,7 @@ def _positions(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, np.
 def _tile(
     _: Any, image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, first: Any, rows: Any
 ) -> Any:
-    """out[i] += sum_j image[starts[i] + offsets[j]] * matrix[j], for `rows` values of i from `first`.
+    """out[i] += sum_j image[starts[i] + offsets[j]] * matrix[j], for `rows` i from `first`.
 
     In LLVM code, because Numba would keep the sums in memory.
     """
