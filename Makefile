@@ -18,7 +18,7 @@ test: install
 	$(BIN)/pytest -n 2
 
 demo: install
-	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=50000 run_dir=$(DEMO)
+	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=40000 run_dir=$(DEMO)
 	$(BIN)/python recipes/evaluate.py $(DEMO) --episodes 3
 
 include benchmarks/benchmarks.mk

@@ -64,7 +64,9 @@ def test_the_probe_finds_a_linear_signal_and_cannot_memorise_noise():
 def test_the_probe_finds_a_weak_signal_among_as_many_features_as_rows():
     hidden = torch.randn(4, 50)
     features = list(0.3 * hidden[..., None] + torch.randn(4, 50, 150))
-    assert 0.35 < r_squared(*linear_probe(features, list(hidden + torch.randn(4, 50)))) < 0.6
+    returns = hidden + torch.randn(4, 50)
+    ceiling = r_squared(hidden.flatten(), returns.flatten())
+    assert ceiling / 2 < r_squared(*linear_probe(features, list(returns))) < ceiling
     with pytest.raises(ValueError, match="Lower --horizon"):
         linear_probe(features, list(hidden * torch.nan))
 
