@@ -1,5 +1,6 @@
 """Input checks whose errors name the key or setting, and what was expected."""
 
+import warnings
 from collections.abc import Collection
 
 from tensordict import NestedKey, TensorDictBase
@@ -73,3 +74,18 @@ def check_ids(name: NestedKey, ids: Tensor) -> None:
     # A float cannot hold a 63-bit id, so a cast would merge different segments.
     if ids.is_floating_point():
         raise TypeError(f"{name!r} must hold integer ids (int64); got {ids.dtype}")
+
+
+def check_trajectories(reward: Tensor, done: Tensor) -> None:
+    if reward.ndim == 0 or reward.shape != done.shape:
+        raise ValueError(
+            f"'reward' and 'done' must have the same shape [..., T]; "
+            f"got {list(reward.shape)} and {list(done.shape)}"
+        )
+    if reward.shape[-1] == 1 and reward.numel() > 1:
+        warnings.warn(
+            f"'reward' has shape {list(reward.shape)} and time is last, so every step stands "
+            "alone. If the 1 is TorchRL's trailing dimension, squeeze it.",
+            stacklevel=3,
+        )
+    check_finite("reward", reward)

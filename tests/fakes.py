@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl import _extension
-from torchrl.data import Bounded, Categorical, Composite, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, PrioritizedSampler, Unbounded
 from torchrl.envs import EnvBase
 
 from rcrl_modules import SegmentCounter
 from rcrl_modules.envs.simulator import Outcome
 
-needs_extension = pytest.mark.skipif(
-    not _extension.is_module_available("torchrl._torchrl"), reason="no stock prioritized sampler"
-)
+try:
+    PrioritizedSampler(1, 1.0, 1.0)
+    HAS_EXTENSION = True
+except RuntimeError:  # TorchRL's C++ extension loads on only one version of torch.
+    HAS_EXTENSION = False
+needs_extension = pytest.mark.skipif(not HAS_EXTENSION, reason="no stock prioritized sampler")
 
 
 class ScriptedEnv(EnvBase):

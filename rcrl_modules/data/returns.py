@@ -1,13 +1,12 @@
 """Z-learning's labels for deep agents: the bin of each step's discounted return."""
 
 import math
-import warnings
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rcrl_modules.checks import SettingError, check_finite, check_range
+from rcrl_modules.checks import SettingError, check_range, check_trajectories
 
 __all__ = ["binned_returns"]
 
@@ -44,18 +43,7 @@ def binned_returns(
     check_range("discount", discount, 0, 1)
     if not -math.inf < low < high < math.inf:
         raise SettingError(f"low and high must be finite, with low < high; got {low} and {high}")
-    if reward.ndim == 0 or reward.shape != done.shape:
-        raise ValueError(
-            f"'reward' and 'done' must have the same shape [..., T]; "
-            f"got {list(reward.shape)} and {list(done.shape)}"
-        )
-    if reward.shape[-1] == 1 and reward.numel() > 1:
-        warnings.warn(
-            f"'reward' has shape {list(reward.shape)} and time is last, so every return is one "
-            "reward. If the 1 is TorchRL's trailing dimension, squeeze it.",
-            stacklevel=2,
-        )
-    check_finite("reward", reward)
+    check_trajectories(reward, done)
     ends = done.bool().clone()
     ends[..., -1:] = True
     returns, total = reward.flatten().tolist(), 0.0

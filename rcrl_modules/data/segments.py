@@ -1,7 +1,6 @@
 """Cuts trajectories into segments of similar return, while collecting or afterwards."""
 
 import secrets
-import warnings
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
-from rcrl_modules.checks import check_finite, check_range, read_per_row
+from rcrl_modules.checks import check_finite, check_range, check_trajectories, read_per_row
 
 __all__ = ["SegmentCounter", "add_segment_ids", "segment_ids"]
 
@@ -33,18 +32,7 @@ def segment_ids(reward: Tensor, done: Tensor, *, threshold: float = 0.0) -> Tens
         >>> segment_ids(torch.tensor([0.0, 1.0, 0.0, 0.0]), torch.tensor([0, 0, 1, 0]).bool())
         tensor([0, 0, 1, 2])
     """
-    if reward.ndim == 0 or reward.shape != done.shape:
-        raise ValueError(
-            f"'reward' and 'done' must have the same shape [..., T]; "
-            f"got {list(reward.shape)} and {list(done.shape)}"
-        )
-    if reward.shape[-1] == 1 and reward.numel() > 1:
-        warnings.warn(
-            f"'reward' has shape {list(reward.shape)} and time is last, so every step is its own "
-            "segment. If the 1 is TorchRL's trailing dimension, squeeze it.",
-            stacklevel=2,
-        )
-    check_finite("reward", reward)
+    check_trajectories(reward, done)
     return _number_segments(reward, done, threshold)
 
 

@@ -106,6 +106,7 @@ def _learning_curve(evaluations: list[Row], title: str) -> Figure:
     axes.plot(list(scores), [fmean(group) for group in scores.values()], "o-", label="mean")
     axes.set(title=title, xlabel="environment steps", ylabel="evaluation return")
     axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.locator_params(axis="x", nbins=5)
     axes.grid(alpha=0.3)
     axes.legend()
     return figure

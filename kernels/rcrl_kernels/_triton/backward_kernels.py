@@ -77,6 +77,8 @@ def _masked_sums(
     threshold, sums = -own, tl.zeros_like(own)
     # `while`, since Triton 3.6's interpreter fails on range() of a runtime bound under NumPy 2.4.
     k = tl.zeros((), tl.int64)
+    # Adds 0. Triton makes a count of 1 a constant, and 3.6 crashes on a loop that never runs.
+    count += tl.program_id(2) * 16
     while k + _UNROLL <= count:
         for step in tl.static_range(_UNROLL):
             sums += _term(threshold, others, slopes, stride, scales, k + step, H)
