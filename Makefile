@@ -15,7 +15,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 LP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 demo: install
 	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=40000 run_dir=$(DEMO)

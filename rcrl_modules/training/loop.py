@@ -143,7 +143,10 @@ class _Loop:
             return False
         self._check_weights()
         started = time.perf_counter()
-        scores = [self._score(episode) for episode in range(self.settings.eval.episodes)]
+        scores = []
+        for episode in range(self.settings.eval.episodes):
+            bar.set_postfix_str(f"evaluating, episode {episode + 1}", refresh=sys.stderr.isatty())
+            scores.append(self._score(episode))
         save_policy(self.policy, self.folder.path / POLICY_FILE)
         self.log.add_evaluation(env_steps, scores)
         bar.set_postfix_str(f"return {fmean(scores):.0f}")

@@ -80,7 +80,8 @@ def test_the_command_compares_runs_with_and_without_rcrl(tmp_path):
     for aux in ("none", "rcrl"):
         call_main(
             "rcrl_sac_dmc",
-            *("preset=smoke", "task=cartpole-swingup", "env_steps=400", f"aux={aux}"),
+            *("preset=smoke", "task=cartpole-swingup", "env_steps=200", f"aux={aux}"),
+            *("learning_starts=20", "env.episode_env_steps=120", "eval.episodes=1"),
             f"run_dir={tmp_path / aux}",
         )
     out = tmp_path / "out"

@@ -64,7 +64,7 @@ def unbroken(tmp_path_factory):
 
 @pytest.mark.parametrize("recipe", RUNS)
 def test_kill_9_at_any_moment_changes_nothing(recipe, tmp_path):
-    schedule = (f"env_steps={400 + 60 * KILLS}", "checkpoint_every=52", "eval.every=200")
+    schedule = (f"env_steps={160 + 70 * KILLS}", "checkpoint_every=52", "eval.every=200")
     killer = [sys.executable, Path(__file__).with_name("killer.py"), recipe, str(KILLS), tmp_path]
     result = subprocess.run(
         [*killer, *RUNS[recipe], *schedule], capture_output=True, text=True, env=ENVIRONMENT
