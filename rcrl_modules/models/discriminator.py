@@ -15,7 +15,7 @@ class PairDiscriminator(nn.Module):
     ``p[i, j] = sigmoid(weight . relu(W1 LN(x[i]) + b + W2 LN(y[j])) + bias)``
 
     It starts as a distance (W2 = -W1, b = 0, weight < 0), so equal inputs score highest. From
-    PyTorch's default initialisation it stays at chance for thousands of updates.
+    PyTorch's default initialisation it was still at chance after 1,000 updates.
 
     Examples:
         >>> PairDiscriminator(8)(torch.randn(3, 8), torch.randn(5, 8)).shape
