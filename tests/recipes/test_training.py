@@ -15,7 +15,9 @@ CARTPOLE = ("preset=smoke", "task=cartpole-swingup", "device=cpu", "env_steps=48
 
 
 def train(run_dir, *overrides):
-    call_main("rcrl_sac_dmc", *CARTPOLE, "env.episode_env_steps=80", f"run_dir={run_dir}", *overrides)
+    call_main(
+        "rcrl_sac_dmc", *CARTPOLE, "env.episode_env_steps=80", f"run_dir={run_dir}", *overrides
+    )
     return (run_dir / "eval.csv").read_text()
 
 
