@@ -9,8 +9,8 @@ from rcrl_modules.checks import SettingError, check_choice, check_range
 __all__: list[str] = []
 
 
-def between(low: float, high: float | None = None) -> Any:
-    return dataclasses.field(metadata={"range": (low, high)})
+def between(low: float, high: float | None = None, default: Any = dataclasses.MISSING) -> Any:
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
 
 
 def one_of(choices: Sequence[str]) -> Any:

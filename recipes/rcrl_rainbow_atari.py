@@ -12,12 +12,12 @@ import torch
 from omegaconf import DictConfig
 from torchrl.envs import Compose, RewardClipping
 
-from rcrl_modules import SegmentCounter, random_shift
+from rcrl_modules import random_shift
 from rcrl_modules.data.priorities import ProportionalSampler
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, find_game
 from rcrl_modules.envs.simulator import SimulatorEnv
-from rcrl_modules.learners.auxiliary import make_pairs
+from rcrl_modules.learners.auxiliary import make_counter, make_pairs
 from rcrl_modules.learners.rainbow import RainbowLearner, RainbowSettings
 from rcrl_modules.models.rainbow import RainbowArchitecture, RainbowNetwork
 from rcrl_modules.settings import between, one_of
@@ -51,7 +51,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
     aux, agent = run.aux, run.agent
     if aux.curl_weight is None:  # Not in the stored settings, which reports compare across games.
         aux = replace(aux, curl_weight=0.01 if run.task in LIGHT_CURL_GAMES else 1.0)
-    segments = SegmentCounter(aux.threshold or 0.0, boundary_keys=["life_lost"])
+    segments = make_counter(aux, default_threshold=0.0, boundary_keys=["life_lost"])
     env = SimulatorEnv(AtariSimulator(run.task, run.env), run.seed).append_transform(
         Compose(RewardClipping(-1.0, 1.0), segments)
     )
@@ -64,6 +64,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
         discount=agent.discount,
         device=device,
         pairs=make_pairs(aux, agent.batch_size, run.seed),
+        shuffle_labels=aux.shuffle_labels,
         sampler=partial(
             ProportionalSampler,
             run.replay.capacity,
@@ -85,7 +86,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
     method = aux.method or BASELINES[run.network]
     if PUBLISHED_ON.get(method, run.network) != run.network:
         method += f" on {BASELINES[run.network]}"
-    return Experiment(method, env, learner, replay, run)
+    return Experiment(method + aux.control, env, learner, replay, run)
 
 
 @hydra.main(str(Path(__file__).resolve().with_name("configs")), "rainbow_atari", version_base="1.3")

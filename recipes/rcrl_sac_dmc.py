@@ -11,12 +11,12 @@ import hydra
 import torch
 from omegaconf import DictConfig
 
-from rcrl_modules import SegmentCounter, random_crop, random_shift
+from rcrl_modules import random_crop, random_shift
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.dmc import DMCSettings, DMCSimulator, find_dmc_task
 from rcrl_modules.envs.simulator import SimulatorEnv
-from rcrl_modules.learners.auxiliary import Augmentation, make_pairs
+from rcrl_modules.learners.auxiliary import Augmentation, make_counter, make_pairs
 from rcrl_modules.learners.sac import SACLearner, SACSettings
 from rcrl_modules.models.sac import SACArchitecture, SACNetwork
 from rcrl_modules.settings import between, one_of
@@ -56,8 +56,8 @@ def build(run: Settings, device: torch.device) -> Experiment:
         augmentation, render_size = partial(random_crop, size=size), size * 100 // 84
 
     simulator = DMCSimulator(run.task, run.env, render_size)
-    threshold = simulator.action_repeat if aux.threshold is None else aux.threshold
-    env = SimulatorEnv(simulator, run.seed).append_transform(SegmentCounter(threshold))
+    segments = make_counter(aux, default_threshold=simulator.action_repeat)
+    env = SimulatorEnv(simulator, run.seed).append_transform(segments)
     observation = env.observation_spec["observation"]
     replay = FrameReplay(
         run.replay.capacity,
@@ -67,6 +67,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
         discount=run.agent.discount,
         device=device,
         pairs=make_pairs(aux, run.agent.batch_size, run.seed),
+        shuffle_labels=aux.shuffle_labels,
     )
     learner = SACLearner(
         SACNetwork(list(observation.shape), env.action_spec.shape[0], run.model),
@@ -81,7 +82,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
     if run.preset == "paper" and device.type == "cpu":
         print("preset=paper on a CPU will take days from pixels. preset=cpu is made for CPUs.")
     method = f"State {aux.method or 'SAC'}" if run.obs == "state" else aux.method or "Pixel SAC"
-    return Experiment(method, env, learner, replay, run)
+    return Experiment(method + aux.control, env, learner, replay, run)
 
 
 @hydra.main(str(Path(__file__).resolve().with_name("configs")), "sac_dmc", version_base="1.3")

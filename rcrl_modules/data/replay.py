@@ -11,6 +11,7 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer, TensorSpec
 from torchrl.data.replay_buffers import Sampler
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.data.controls import shuffle_positives
 from rcrl_modules.data.frames import FrameRing
 from rcrl_modules.data.n_step import Step, pop_complete_windows
 from rcrl_modules.data.pairs import SegmentPairs
@@ -42,6 +43,7 @@ class FrameReplay:
         discount: float,
         device: torch.device,
         pairs: SegmentPairs | None = None,
+        shuffle_labels: bool = False,
         sampler: Callable[[], Sampler] | None = None,
     ) -> None:
         frame = observation_spec.zero().chunk(frame_stack)[0]
@@ -54,6 +56,7 @@ class FrameReplay:
         )
         self._frames = FrameRing(slots, frame, frame_stack, device)
         self._frame_stack, self._n_step, self._discount = frame_stack, n_step, discount
+        self._shuffle_labels = shuffle_labels
         self._pending: list[Step] = []
         self._episode_open = False
         self._oldest_frame = 0  # No row reads an earlier one.
@@ -97,6 +100,8 @@ class FrameReplay:
     def sample(self, batch_size: int) -> TensorDictBase:
         in_batch = self.pairs is not None and self.pairs.in_batch
         rows = self.buffer.sample(batch_size // 2 if in_batch else batch_size)
+        if self._shuffle_labels and self.pairs is not None:
+            rows = shuffle_positives(rows, self.pairs.generator)
         terminated = rows["terminated"][:, None]
         batch = self._state_actions(rows) | {
             "index": rows["index"],

@@ -93,13 +93,17 @@ class SegmentCounter(Transform):
         reward = read_per_row(next_tensordict, "reward", "one reward per environment")
         check_finite("reward", reward)
         carried = "the value from env.reset() or the last step"
-        total = read_per_row(tensordict, "segment_reward", carried).double() + reward.abs()
+        total = read_per_row(tensordict, "segment_reward", carried).double() + self._amount(reward)
         closes = (total > self.threshold) | _any_flag(
             next_tensordict, ["done", *self.boundary_keys]
         )
         ids = read_per_row(tensordict, "segment_id", carried) + closes
         next_tensordict.set("segment_id", ids.unsqueeze(-1))
         return next_tensordict.set("segment_reward", total.masked_fill(closes, 0).unsqueeze(-1))
+
+    def _amount(self, reward: Tensor) -> Tensor:
+        """What one step adds towards the threshold."""
+        return reward.abs()
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase

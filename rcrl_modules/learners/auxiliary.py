@@ -1,14 +1,16 @@
 """What both agents share about auxiliary losses: their settings, pairs and augmented views."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.data.controls import FixedLengthCounter
 from rcrl_modules.data.pairs import SegmentPairs
+from rcrl_modules.data.segments import SegmentCounter
 from rcrl_modules.objectives.rcrl import PAIRINGS
 from rcrl_modules.seeds import make_generator
 from rcrl_modules.settings import between, one_of
@@ -32,6 +34,8 @@ class AuxSettings:
     hidden: int = between(1)
     curl_weight: float | None = between(0)
     curl_momentum: float = between(0, 1)
+    shuffle_labels: bool = False
+    segment_length: int | None = between(1, default=None)
 
     def uses(self, loss: str) -> bool:
         return loss in self.name.split("_")
@@ -46,6 +50,22 @@ class AuxSettings:
     def method(self) -> str:
         """The name in the published tables; empty for a baseline."""
         return "+".join(name.upper() for name in self.weights)
+
+    @property
+    def control(self) -> str:
+        """Follows the method's name, so that no report takes a control for RCRL."""
+        on = {"shuffled labels": self.shuffle_labels, "fixed-length segments": self.segment_length}
+        controls = " and ".join(name for name, value in on.items() if value)
+        return f" with {controls}" if controls and self.uses("rcrl") else ""
+
+
+def make_counter(
+    aux: AuxSettings, default_threshold: float, boundary_keys: Sequence[NestedKey] = ()
+) -> SegmentCounter:
+    if aux.segment_length is not None:
+        return FixedLengthCounter(aux.segment_length, boundary_keys)
+    threshold = default_threshold if aux.threshold is None else aux.threshold
+    return SegmentCounter(threshold, boundary_keys)
 
 
 def make_pairs(aux: AuxSettings, batch_size: int, seed: int) -> SegmentPairs | None:

@@ -19,6 +19,8 @@ aux:
   gradient_ratio: null  # If set: each auxiliary gradient's norm over the RL gradient's.
   pairing: all_pairs    # all_pairs, triplet (the published form) or in_batch (the fastest).
   threshold: null       # The summed |reward| that closes a segment. null: 0 on Atari, else the action repeat.
+  shuffle_labels: false # A control: each anchor gets another's positive, labelled as its own.
+  segment_length: null  # A control: segments of this many agent steps, whatever the rewards.
   hidden: 256           # The discriminator's width.
   curl_weight: ???      # Multiplies CURL's loss alone.
   curl_momentum: ???    # The share of CURL's key encoder that each update keeps.
