@@ -31,6 +31,7 @@ class DMCSettings:
     action_repeat: int | None = between(1)
     episode_env_steps: int = between(1)
     fast_render: bool
+    antialias: bool = False  # The default serves policies of format version 1.
 
 
 def find_dmc_task(name: str) -> str:
@@ -64,7 +65,7 @@ class DMCSimulator:
         unlimited = spec.maximum >= 1e10  # MuJoCo's infinity
         self._low = np.where(unlimited, -1, spec.minimum)
         self._high = np.where(unlimited, 1, spec.maximum)
-        if settings.fast_render:
+        if settings.fast_render and not settings.antialias:
             self._env.physics.model.vis.quality.offsamples = 0
 
     @property

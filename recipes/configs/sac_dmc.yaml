@@ -36,6 +36,7 @@ env:
   action_repeat: null     # null: 8 on cartpole, 2 on finger and walker, 4 elsewhere.
   episode_env_steps: 1000
   fast_render: false      # true drops shadows, reflections and multisampling. It changes the picture.
+  antialias: false        # true keeps multisampling under fast_render: it shows motion within a pixel.
 
 model:
   image_size: 84
