@@ -48,6 +48,10 @@ def _random_window(
         return (start + torch.arange(window, device=images.device)).clamp(0, full - 1)
 
     rows, columns = coordinates(height, size[0]), coordinates(width, size[1])
+    if images.is_cpu and images.dtype == torch.uint8 and not torch.compiler.is_compiling():
+        from rcrl_modules.data.windows import copy_windows  # It imports Numba.
+
+        return copy_windows(images, rows, columns)
     positions = (rows[..., None] * width + columns[..., None, :]).flatten(-2)
     chosen = images.flatten(-2).gather(-1, positions[..., None, :].expand(*batch, channels, -1))
     return chosen.unflatten(-1, size)

@@ -1,9 +1,10 @@
-"""ERainbow's first layer on one CPU thread, read straight from the uint8 images.
+"""An encoder's first layer on one CPU thread, read straight from the uint8 images.
 
-The plain way writes 3 MB of float patches per batch and reads them back. Here one image at a time
-is cast, and stays in the cache.
+The plain way writes megabytes of floats per batch and reads them back. Here one image at a time is
+cast, and stays in the cache.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -19,13 +20,13 @@ from rcrl_modules.models.pixels import Arrangement
 
 __all__: list[str] = []
 
-WIDTH = 32  # Output channels. One row of them is one LLVM vector.
+SUMS = 64  # A tile's floats: half of AVX2's registers. One row of outputs is one LLVM vector.
 
 
 class PatchProduct(torch.autograd.Function):
-    """Equals `linear(arrange(images).flatten(0, -2).float(), weight, bias)`.
+    """Equals `linear(arrange(images).flatten(0, -2).float(), weight, bias).relu()`.
 
-    `arrange` must cut patches of one shape.
+    `arrange` must cut patches of one shape, and `pixels.suits_patch_product` must hold.
     """
 
     @staticmethod
@@ -34,24 +35,24 @@ class PatchProduct(torch.autograd.Function):
     ) -> Tensor:
         corners, within = ctx.positions = _positions(arrange, images.shape[1:])
         pixels = images.flatten(1).contiguous()
-        ctx.save_for_backward(pixels)
-        out = bias.expand(len(images) * len(corners), WIDTH).contiguous()
-        matrix = weight.T.contiguous().numpy(force=True)[None]
-        _accumulate(pixels.numpy(), corners, within, matrix, _by_image(out, len(images)))
+        out = torch.empty(len(images) * len(corners), len(bias))
+        arrays = (x.contiguous().numpy(force=True) for x in (pixels, weight.T, bias))
+        _kernels(len(bias))[0](*arrays, corners, within, _by_image(out, len(images)))
+        ctx.save_for_backward(pixels, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (pixels,), (corners, within) = ctx.saved_tensors, ctx.positions
-        # The same sum with the two kinds of position swapped, and one result for all images.
-        total = torch.zeros(len(within), WIDTH)
-        matrices = _by_image(upstream[0].contiguous(), len(pixels))
-        _accumulate(pixels.numpy(), within, corners, matrices, _by_image(total, 1))
-        return None, None, total.T, upstream[0].sum(0)
+        (pixels, out), (corners, within) = ctx.saved_tensors, ctx.positions
+        width = out.shape[1]
+        weight, bias = torch.zeros(len(within), width), torch.zeros(width)
+        rows = (_by_image(x.contiguous(), len(pixels)) for x in (out, upstream[0]))
+        _kernels(width)[1](pixels.numpy(), *rows, corners, within, weight.numpy(), bias.numpy())
+        return None, None, weight.T, bias
 
 
 def _by_image(rows: Tensor, images: int) -> np.ndarray:
-    return rows.detach().view(images, -1, WIDTH).numpy()
+    return rows.detach().view(images, -1, rows.shape[1]).numpy()
 
 
 @cache
@@ -63,7 +64,15 @@ def _positions(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, np.
 
 @intrinsic(prefer_literal=True)
 def _tile(
-    _: Any, image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, first: Any, rows: Any
+    _: Any,
+    image: Any,
+    starts: Any,
+    offsets: Any,
+    matrix: Any,
+    out: Any,
+    first: Any,
+    rows: Any,
+    width: Any,
 ) -> Any:
     """out[i] += sum_j image[starts[i] + offsets[j]] * matrix[j], for `rows` i from `first`.
 
@@ -75,8 +84,8 @@ def _tile(
             context.make_array(kind)(context, b, value)
             for kind, value in zip(signature.args[:5], values[:5], strict=True)
         )
-        row = ir.VectorType(ir.FloatType(), WIDTH)
-        first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, WIDTH), None)
+        row = ir.VectorType(ir.FloatType(), width.literal_value)
+        first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, width.literal_value), None)
         matrix_rows, out_rows = (b.bitcast(x.data, row.as_pointer()) for x in (matrix, out))
         tile = [b.add(values[5], cgutils.intp_t(i)) for i in range(rows.literal_value)]
         origins = [b.gep(image.data, [b.load(b.gep(starts.data, [i]))]) for i in tile]
@@ -93,19 +102,53 @@ def _tile(
         for i, total in zip(tile, sums, strict=True):
             b.store(b.load(total), b.gep(out_rows, [i]), align=4)
 
-    return numba.void(image, starts, offsets, matrix, out, first, rows), generate
+    return numba.void(image, starts, offsets, matrix, out, first, rows, width), generate
 
 
-@numba.njit(cache=True, nogil=True)
-def _accumulate(images: Any, starts: Any, offsets: Any, matrices: Any, outs: Any) -> None:
-    """`matrices` and `outs` have one entry per image, or one for all."""
-    image = np.empty(images.shape[1], np.float32)
-    for number in range(len(images)):
-        pixels, out = images[number], outs[number % len(outs)]
-        for position in range(len(image)):
-            image[position] = pixels[position]
-        matrix = matrices[number % len(matrices)]
-        for i in range(0, len(starts) - 1, 2):  # Three rows would not fit AVX2's registers.
-            _tile(image, starts, offsets, matrix, out, i, 2)
-        if len(starts) % 2:
-            _tile(image, starts, offsets, matrix, out, len(starts) - 1, 1)
+@numba.njit(inline="always")
+def _add_product(
+    pixels: Any, image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, rows: Any, width: Any
+) -> None:
+    """`_tile` over all of `starts`. `image` is room for `pixels` as floats."""
+    for position in range(len(image)):
+        image[position] = pixels[position]
+    tiled = len(starts) // rows * rows
+    for i in range(0, tiled, rows):
+        _tile(image, starts, offsets, matrix, out, i, rows, width)
+    for i in range(tiled, len(starts)):
+        _tile(image, starts, offsets, matrix, out, i, 1, width)
+
+
+@cache
+def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    rows = SUMS // width
+
+    @numba.njit(cache=True, nogil=True)
+    def forward(images: Any, matrix: Any, bias: Any, corners: Any, within: Any, outs: Any) -> None:
+        image = np.empty(images.shape[1], np.float32)
+        for number in range(len(images)):
+            out, flat = outs[number], outs[number].ravel()
+            for i in range(len(out)):
+                for j in range(width):
+                    out[i, j] = bias[j]
+            _add_product(images[number], image, corners, within, matrix, out, rows, width)
+            for i in range(len(flat)):
+                flat[i] = np.float32(0) if flat[i] < 0 else flat[i]  # NaN stays, as in torch.
+
+    @numba.njit(cache=True, nogil=True)
+    def backward(
+        images: Any, outs: Any, upstream: Any, corners: Any, within: Any, matrix: Any, bias: Any
+    ) -> None:
+        image, slopes = np.empty(images.shape[1], np.float32), np.empty_like(outs[0])
+        flat = slopes.ravel()
+        for number in range(len(images)):
+            out, given = outs[number].ravel(), upstream[number].ravel()
+            for i in range(len(flat)):
+                flat[i] = np.float32(0) if out[i] <= 0 else given[i]
+            for i in range(len(slopes)):
+                for j in range(width):
+                    bias[j] += slopes[i, j]
+            # The forward sum, with the two kinds of position swapped.
+            _add_product(images[number], image, within, corners, slopes, matrix, rows, width)
+
+    return forward, backward

@@ -27,6 +27,17 @@ def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:
     return out.view(len(images), *shape)
 
 
+def suits_patch_product(images: Tensor, out_channels: int) -> bool:
+    """Whether `PatchProduct` can take this first layer. It is here so as not to import Numba."""
+    return (
+        images.is_cpu
+        and not torch.compiler.is_compiling()
+        and torch.get_num_threads() == 1
+        and images.dtype == torch.uint8
+        and out_channels in (16, 32)
+    )
+
+
 def channels_last_floats(images: Tensor) -> Tensor:
     """[B, C, H, W], laid out as convolutions like it: they run 1.2 to 2 times as fast on a CPU."""
     return arranged_floats(images, _channels_last).permute(0, 3, 1, 2)

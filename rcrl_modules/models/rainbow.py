@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rcrl_modules.models.pixels import arranged_floats, channels_last_floats
+from rcrl_modules.models.pixels import arranged_floats, channels_last_floats, suits_patch_product
 from rcrl_modules.settings import between, one_of
 
 __all__: list[str] = []
@@ -42,14 +42,7 @@ class DataEfficientConvs(nn.Module):
     @staticmethod
     def prepare(images: Tensor) -> Tensor:
         """Patches, which online and target networks can share, or images for `PatchProduct`."""
-        one_cpu_thread = (
-            images.is_cpu and not torch.compiler.is_compiling() and torch.get_num_threads() == 1
-        )
-        return (
-            images
-            if one_cpu_thread and images.dtype == torch.uint8
-            else arranged_floats(images, _patches)
-        )
+        return images if suits_patch_product(images, 32) else arranged_floats(images, _patches)
 
     def forward(self, prepared: Tensor) -> Tensor:
         weight, bias = self.first.weight / 255, self.first.bias
@@ -58,9 +51,8 @@ class DataEfficientConvs(nn.Module):
 
             x = PatchProduct.apply(prepared, _patches, weight, bias)
         else:
-            x = linear(prepared.flatten(0, 2), weight, bias)
-        # On matrices: with more dimensions, an in-place ReLU costs two copies in the backward pass.
-        x = x.relu_()
+            # On a matrix: with more dimensions, an in-place ReLU costs two copies going backward.
+            x = linear(prepared.flatten(0, 2), weight, bias).relu_()
         return self.second(x.view(-1, self.second.in_features)).relu_().view(len(prepared), -1)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn.functional import conv2d, softplus
 
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.augment import center_crop
-from rcrl_modules.models.pixels import channels_last_floats
+from rcrl_modules.models.pixels import Arrangement, channels_last_floats, suits_patch_product
 from rcrl_modules.settings import between
 
 __all__: list[str] = []
@@ -57,11 +58,20 @@ class PixelConvs(nn.Module):
         self.out_features = channels * side**2
 
     def forward(self, images: Tensor) -> Tensor:
-        x = channels_last_floats(center_crop(images, self.size))
-        x = conv2d(x, self._first_weight(), self.first.bias, self.first.stride).relu_()
+        x = self._first_layer(center_crop(images, self.size))
         for conv in self.rest:
             x = conv(x).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)
+
+    def _first_layer(self, images: Tensor) -> Tensor:
+        weight, bias, stride = self._first_weight(), self.first.bias, self.first.stride[0]
+        if not suits_patch_product(images, len(weight)):
+            return conv2d(channels_last_floats(images), weight, bias, stride).relu_()
+        from rcrl_modules.models.patch_product import PatchProduct  # It imports Numba.
+
+        x = PatchProduct.apply(images, _windows(stride), weight.flatten(1), bias)
+        side = (self.size - 3) // stride + 1
+        return x.view(len(images), side, side, len(weight)).permute(0, 3, 1, 2)
 
     def _first_weight(self) -> Tensor:
         """Scaling and differencing are linear, so they go on the weights, not on every pixel."""
@@ -70,6 +80,12 @@ class PixelConvs(nn.Module):
             return weight
         # The input as the weights see it: frame[t] - frame[t + 1] for each t, then the newest.
         return torch.cat([weight[:, :3], weight[:, 3:] - weight[:, :-3]], 1)
+
+
+@cache  # `PatchProduct` remembers its positions by the function.
+def _windows(stride: int) -> Arrangement:
+    """[B, C, H, W] -> [B, rows, columns, C * 3 * 3]"""
+    return lambda x: x.unfold(2, 3, stride).unfold(3, 3, stride).movedim(1, 3).flatten(3)
 
 
 class SACNetwork(nn.Module):

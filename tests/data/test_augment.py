@@ -2,6 +2,8 @@ import itertools
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn.functional import pad
 
 from rcrl_modules import center_crop, random_crop, random_shift
@@ -30,6 +32,17 @@ def test_a_shift_is_a_crop_of_the_image_with_its_edge_repeated():
     shifted = random_shift(IMAGE.expand(20, 30, -1, -1, -1), 2)
     assert shifted.shape == (20, 30, 2, 5, 6)
     assert distinct(shifted.flatten(0, 1)) == windows(pad(IMAGE, (2,) * 4, mode="replicate"), 5, 6)
+
+
+@given(st.lists(st.integers(0, 3), max_size=2), st.integers(5, 9), st.integers(0, 6))
+def test_bytes_are_cut_as_floats_are(batch, size, pixels):
+    images = torch.randint(256, (*batch, 2, 9, 24), dtype=torch.uint8)[..., ::2]
+    for augment, amount in ((random_crop, size), (random_shift, pixels)):
+        as_bytes, as_floats = (
+            augment(x, amount, generator=torch.Generator().manual_seed(size))
+            for x in (images, images.float())
+        )
+        assert torch.equal(as_bytes.float(), as_floats)
 
 
 def test_no_room_to_move_gives_the_image_back():

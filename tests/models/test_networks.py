@@ -5,7 +5,7 @@ from torch.nn.functional import conv2d
 
 from rcrl_modules.models.pixels import channels_last_floats
 from rcrl_modules.models.rainbow import DataEfficientConvs, NoisyLinear, RainbowNetwork
-from rcrl_modules.models.sac import PixelConvs, TanhGaussian
+from rcrl_modules.models.sac import PixelConvs, SACArchitecture, TanhGaussian
 from rcrl_recipes.compose import compose_settings
 
 
@@ -25,15 +25,31 @@ def test_the_compiled_layout_equals_a_cast():
 
 
 @pytest.mark.parametrize("differences", [False, True])
-def test_pixel_convs_equal_plain_convolutions(differences):
-    model = compose_settings("sac_dmc", f"model.frame_differences={differences}").model
-    convs, x = PixelConvs(9, model), images(2, 9, 100, 100)
-    old, middle, new = (x[..., 8:92, 8:92] / 255).chunk(3, 1)
+@pytest.mark.parametrize(  # On one thread, 16 and 32 channels have a kernel of their own.
+    ("threads", "channels", "stride"), [(2, 32, 2), (1, 32, 2), (1, 16, 2), (1, 16, 1), (1, 5, 2)]
+)
+def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, stride, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    model = SACArchitecture(
+        image_size=20,
+        conv_strides=[stride, 1],
+        conv_channels=channels,
+        frame_differences=differences,
+        features=1,
+        hidden=1,
+    )
+    convs, x = PixelConvs(9, model), images(3, 9, 24, 24)
+    torch.nn.init.normal_(convs.first.bias)
+    old, middle, new = (x[..., 2:22, 2:22] / 255).chunk(3, 1)
     y = torch.cat([old - middle, middle - new, new] if differences else [old, middle, new], 1)
     for conv in (convs.first, *convs.rest):
         y = conv(y).relu()
-    assert y.shape[1:] == (32, 35, 35)
-    torch.testing.assert_close(convs(x), y.permute(0, 2, 3, 1).flatten(1), atol=1e-4, rtol=1e-4)
+    assert y.shape[1:] == (channels, *[7 if stride == 2 else 16] * 2)
+    outputs = convs(x), y.permute(0, 2, 3, 1).flatten(1)
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    upstream = torch.randn_like(outputs[0])
+    gradients = (torch.autograd.grad(out, [*convs.parameters()], upstream) for out in outputs)
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 def test_the_policys_log_probability_matches_torchs():
