@@ -31,7 +31,7 @@ class DMCSettings:
     action_repeat: int | None = between(1)
     episode_env_steps: int = between(1)
     fast_render: bool
-    antialias: bool = False  # The default serves policies of format version 1.
+    antialias: bool = False  # Older policy files lack it.
 
 
 def find_dmc_task(name: str) -> str:

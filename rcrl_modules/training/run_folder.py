@@ -33,8 +33,12 @@ SIMULATORS = ("dm_control", "mujoco", "ale-py")
 RESULTS = ("eval.csv", "policy.pt", "curve.png", "metrics.csv")
 # These say where a run is and how it is started, and not what it computes.
 FREE_ON_RESUME = ("resume", "run_dir", "output_root")
-# Settings that came after the first release, with the values that its runs had in effect.
-ADDED_AUX_SETTINGS = {"shuffle_labels": False, "segment_length": None}
+# Settings that an older run may lack: the group, a setting that all its users have, and the values
+# that such a run had in effect.
+ADDED_SETTINGS: list[tuple[str, str, dict[str, Any]]] = [
+    ("aux", "pairing", {"shuffle_labels": False, "segment_length": None}),
+    ("env", "fast_render", {"antialias": False}),
+]
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -47,8 +51,9 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     except (yaml.YAMLError, TypeError, KeyError) as error:
         raise DamagedFileError(f"{path} is damaged, or not one of ours") from error
     check_format_version(config, path)
-    if isinstance(config.get("aux"), dict):
-        config["aux"] = ADDED_AUX_SETTINGS | config["aux"]
+    for group, sibling, added in ADDED_SETTINGS:
+        if isinstance(config.get(group), dict) and sibling in config[group]:
+            config[group] = added | config[group]
     return config
 
 

@@ -22,7 +22,8 @@ from rcrl_modules.training.loop import train
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes.cli import find_device, short_errors
-from rcrl_recipes.folders import run_path
+from rcrl_recipes.earlier_defaults import keep_earlier_defaults
+from rcrl_recipes.folders import read_overrides, run_path
 from rcrl_recipes.job import run_job
 from rcrl_recipes.ledger import State
 from rcrl_recipes.memory import keep_freed_memory
@@ -90,6 +91,8 @@ def _run(
         raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
     path = run_path(settings, hydra.overrides.task)
     resume = "auto" if hydra.mode == RunMode.MULTIRUN else settings.resume
+    if resume:
+        keep_earlier_defaults(settings, path, read_overrides(hydra.overrides.task))
     folder = RunFolder(path, dataclasses.asdict(settings), resume)
     if folder.is_finished:
         print(f"{path} is already finished. Raise env_steps to train it further.")

@@ -50,6 +50,18 @@ def test_a_stored_run_resumes(version, recipe, tmp_path, capsys):
     assert new["learner"]["optimizer"][0]["step"] > old["learner"]["optimizer"][0]["step"] > 0
 
 
+def test_a_run_from_before_the_cpu_preset_was_tuned_keeps_its_settings(tmp_path, capsys):
+    run_dir = Path(shutil.copytree(STORED / "1" / "sac_dmc_cpu_preset", tmp_path / "run"))
+    for changed in ("agent.discount=0.98", "env.antialias=true", "aux.shuffle_labels=true"):
+        with pytest.raises(SystemExit, match=f"changed settings: {changed.split('=')[0]} was"):
+            resume("sac_dmc", run_dir, changed)
+    for env_steps in (80, 120):  # The second time it reads what this release wrote.
+        resume("sac_dmc", run_dir, f"env_steps={env_steps}")
+        assert f"resumed at {env_steps - 40} " in capsys.readouterr().out
+    config = yaml.safe_load((run_dir / "config.yaml").read_text())
+    assert (config["agent"]["discount"], config["model"]["conv_channels"]) == (0.99, 32)
+
+
 @pytest.mark.parametrize("name", ["config.yaml", "checkpoints/*.pt", "policy.pt"])
 def test_a_newer_format_is_refused(name, tmp_path):
     run_dir = Path(shutil.copytree(STORED / "1" / "sac_dmc", tmp_path / "run"))

@@ -1,5 +1,6 @@
 # @package _global_
-# Smaller images, networks and batches, for 100k environment steps on one CPU core.
+# Smaller images and networks, for 100k environment steps on one CPU core.
+# To change a value here, add the old one to rcrl_recipes/earlier_defaults.py.
 env_steps: 100000
 checkpoint_every: 10000
 learning_starts: 500
@@ -8,12 +9,18 @@ eval:
   episodes: 5
 aux:
   gradient_ratio: 0.3
+  pairing: in_batch
 env:
+  frame_stack: 2
   fast_render: true
+  antialias: true
 model:
   image_size: 48
   conv_strides: [2, 2, 1]
+  conv_channels: 16
   frame_differences: true
   hidden: 256
 agent:
-  batch_size: 128
+  batch_size: 256
+  discount: 0.98
+  critic_tau: 0.02
