@@ -1,4 +1,4 @@
-.PHONY: bench bench-store gpu-check
+.PHONY: bench bench-store gpu-check results
 
 BENCH_RUN := runs/bench/run.json
 
@@ -17,3 +17,7 @@ bench-store: install
 gpu-check: install
 	mkdir -p runs
 	$(BIN)/python -m benchmarks.gpu_check runs/gpu-check.json
+
+# Redraws the learning results in the README and docs/results.md from benchmarks/results/*.csv.
+results: install
+	$(BIN)/python -m benchmarks.draw_results

@@ -1,0 +1,165 @@
+"""Redraw the tables and figures of docs/results.md and the README from benchmarks/results/.
+
+Usage: python -m benchmarks.draw_results
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+from benchmarks.record_runs import RESULTS, Row, as_override, read_rows
+from rcrl_modules.analysis.markup import Table, markdown_table
+from rcrl_modules.analysis.methods import Method, read_methods
+from rcrl_modules.analysis.report_figures import learning_curves
+from rcrl_modules.analysis.representation_plots import cosine_figure
+from rcrl_modules.analysis.suites import ATARI
+from rcrl_modules.training.run_folder import dotted
+from rcrl_recipes.compose import compose_settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+FIGURES = ROOT / "docs" / "figures"
+BLOCK = re.compile(r"(<!-- make results: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def mean_text(scores: Sequence[float]) -> str:
+    """With Student's interval: a bootstrap over 3 to 5 seeds is far too narrow."""
+    mean = np.mean(scores)
+    if len(scores) < 2:
+        return f"{mean:,.0f}"
+    return f"{mean:,.0f} ± {stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores):,.0f}"
+
+
+def difference_text(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """With Welch's interval."""
+    text = f"{np.mean(ours) - np.mean(theirs):+z,.0f}"
+    if min(len(ours), len(theirs)) < 2:
+        return text
+    low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    return f"{text} ({low:+z,.0f} to {high:+z,.0f})"
+
+
+def _measures(method: Method, task: str) -> tuple[list[float], list[float]]:
+    """By seed: the final score, and the mean of all evaluations."""
+    runs = method.runs[task]
+    return [run.score for run in runs], [np.mean([*run.curve.values()]) for run in runs]
+
+
+def _published(method: Method, task: str) -> str:
+    found = (
+        p for p in method.suite.published if (p.method, p.env_steps) == (method.name, method.budget)
+    )
+    return next((f"{p.scores[task]:,.0f}" for p in found if task in p.scores), "")
+
+
+def _table(header: list[str], body: list[list[str]]) -> str:
+    return markdown_table(Table(header, body, [], ""))
+
+
+def score_table(methods: list[Method], task: str) -> str:
+    body = []
+    for method in methods:
+        final, curve = _measures(method, task)
+        each = "; ".join(f"{score:,.0f}" for score in final)
+        body.append(
+            [method.name, mean_text(final), mean_text(curve), each, _published(method, task)]
+        )
+    return _table(["Method", "Final score", "Curve mean", "Final score by seed", "Published"], body)
+
+
+def difference_table(by_task: dict[str, list[Method]]) -> str:
+    body = []
+    for task, (rcrl, *others) in by_task.items():
+        for other in others if rcrl.name == "RCRL" else ():
+            pairs = zip(_measures(rcrl, task), _measures(other, task), strict=True)
+            body.append([f"{other.name}, {task}", *(difference_text(*pair) for pair in pairs)])
+    return _table(["RCRL minus", "Final score", "Curve mean"], body)
+
+
+def tuning_table(rows: list[Row]) -> str:
+    body = [
+        [
+            f"{row['method']}, {row['task']}, seed {row['seed']}",
+            " ".join(_changed_settings(row)),
+            f"{int(row['env_steps']):,}",
+            f"{float(row['score']):,.0f}",
+            f"{float(row['training_hours']) * 60:.0f}",
+        ]
+        for row in rows
+    ]
+    return _table(["Run", "Settings unlike the preset's", "Env steps", "Score", "Minutes"], body)
+
+
+def _changed_settings(row: Row) -> list[str]:
+    used = dict(setting.split("=", 1) for setting in row["settings"].split())
+    recipe, group = ("rainbow_atari", "network") if "network" in used else ("sac_dmc", "obs")
+    choices = (f"preset={used['preset']}", f"{group}={used[group]}", f"aux={used['aux.name']}")
+    defaults = dotted(asdict(compose_settings(recipe, *choices)))
+    return [
+        f"{name}={value}"
+        for name, value in used.items()
+        if not (name.startswith("aux.") and used["aux.name"] == "none")
+        and value != as_override(defaults.get(name, value))
+    ]
+
+
+def blocks(results: Path = RESULTS) -> dict[str, str]:
+    """The Markdown for each place that a page may mark."""
+    methods = reported(results)
+    by_task = {
+        task: [method for method in methods if task in method.runs]
+        for task in dict.fromkeys(task for method in methods for task in method.runs)
+    }
+    return {
+        **{task: score_table(group, task) for task, group in by_task.items()},
+        "differences": difference_table(by_task),
+        "tuning": tuning_table(read_rows(results / "tuning.csv")),
+    }
+
+
+def reported(results: Path) -> list[Method]:
+    """RCRL comes first, so that it has the same colour in every figure."""
+    path = results / "scores.csv"
+    methods = read_methods([path])[0] if path.exists() else []
+    return sorted(methods, key=lambda m: (m.name != "RCRL", m.name.startswith("RCRL"), m.name))
+
+
+def redrawn(page: str, tables: dict[str, str]) -> str:
+    return BLOCK.sub(lambda match: match[1] + tables[match[2]] + match[3], page)
+
+
+def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
+    """Each task's learning curves, and the representation figure."""
+    by_task = defaultdict(list)
+    for method in reported(results):
+        for task, runs in method.runs.items():
+            by_task[task].append(replace(method, runs={task: runs}))
+    drawn = {task: learning_curves(methods, seed=0) for task, methods in by_task.items()}
+    seeds = defaultdict(list)
+    for row in read_rows(results / "pairs.csv"):
+        if row["task"] in ATARI.scales and row["method"] in ("RCRL", "ERainbow-sa"):
+            seeds[row["task"], row["method"], row["seed"]].append(row)
+    curves = defaultdict(lambda: defaultdict(list))
+    for (task, method, _), rows in sorted(seeds.items(), reverse=True):
+        curves[task][method].append(rows)
+    return drawn | {"representation": cosine_figure(curves) if curves else None}
+
+
+def main() -> None:
+    tables = blocks()
+    for page in PAGES:
+        page.write_text(redrawn(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    for name, figure in figures().items():
+        if figure is not None:
+            figure.savefig(FIGURES / f"{name}.png", dpi=120)
+    print("Redrew the marked tables and the figures. Check that the prose beside them still holds.")
+
+
+if __name__ == "__main__":
+    main()

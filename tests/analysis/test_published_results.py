@@ -1,0 +1,81 @@
+"""From run folders to benchmarks/results/, and from there to the docs."""
+
+import pytest
+import yaml
+
+from benchmarks import draw_results
+from benchmarks.record_runs import record
+from commands import ROOT, read_csv
+from rcrl_modules.checks import SettingError
+from rcrl_recipes.compose import compose_settings
+
+STORED = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari" / "config.yaml"
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    def make(method, seed, score, end=400_000, run_id=None):
+        run_id = run_id or f"{method}-{seed}"
+        (folder := tmp_path / run_id).mkdir(exist_ok=True)
+        config = yaml.safe_load(STORED.read_text())
+        config |= {"method": method, "task": "alien", "seed": seed, "run_id": run_id}
+        (folder / "config.yaml").write_text(yaml.safe_dump(config | {"env_steps": 400_000}))
+        (folder / "eval.csv").write_text(
+            f"env_steps,episode,score\n0,0,100\n{end},0,{score - 5}\n{end},1,{score + 5}\n"
+        )
+        (folder / "metrics.csv").write_text(
+            "env_steps,env_steps_per_second,cosine_positive,cosine_negative\n"
+            f"40000,400,0.9,0.8\n{end},100,0.9,0.5\n"
+        )
+        return folder
+
+    return make
+
+
+def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
+    scores = {"ERainbow-sa": (500, 600, 700), "RCRL": (800, 900, 1000)}
+    runs = [make_run(m, 100 + i, x) for m in scores for i, x in enumerate(scores[m])]
+    record(runs, tmp_path)
+    record(runs, tmp_path)  # A second time adds nothing.
+    lines = (tmp_path / "scores.csv").read_text().splitlines()
+    assert len(lines) == 1 + 6 * 2
+    assert lines[0] == "method,task,seed,env_steps,score"
+    assert lines[-1] == "RCRL,alien,102,400000,1000.0"
+    assert read_csv(tmp_path / "runs.csv")[0]["training_hours"] == "1.028"  # 100 s + 3,600 s
+
+    blocks = draw_results.blocks(tmp_path)
+    # The deviation is 100. From a table of t: 4.303 at 2 degrees of freedom, and 2.776 at 4.
+    assert "| RCRL | 900 ± 248 | 500 ± 124 | 800; 900; 1,000 | 854 |" in blocks["alien"]
+    assert "+300 (+73 to +527) | \\+150 (+37 to +263)" in blocks["differences"]
+    figures = draw_results.figures(tmp_path)
+    assert [line.get_ydata()[-1] for line in figures["alien"].axes[0].lines] == [900, 600]
+    assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
+
+
+def test_a_reported_seed_is_run_once_and_to_the_end(make_run, tmp_path):
+    record([make_run("RCRL", 100, 1)], tmp_path)
+    before = (tmp_path / "scores.csv").read_text()
+    with pytest.raises(SettingError, match="seed 100 is already reported"):
+        record([make_run("RCRL", 101, 2), make_run("RCRL", 100, 9, run_id="again")], tmp_path)
+    with pytest.raises(SettingError, match="unfinished, at 80,000 of 400,000"):
+        record([make_run("RCRL", 102, 2, end=80_000)], tmp_path)
+    assert (tmp_path / "scores.csv").read_text() == before
+
+
+def test_a_tuning_run_is_kept_apart_with_settings_that_a_recipe_takes(make_run, tmp_path):
+    record([make_run("RCRL", 2, 300, end=80_000)], tmp_path)
+    record([make_run("RCRL", 2, 700)], tmp_path)
+    (row,) = read_csv(tmp_path / "tuning.csv")
+    assert (row["score"], row["curve"]) == ("700.0", "0:100 400000:700")
+    assert not (tmp_path / "scores.csv").exists()
+    assert compose_settings("rainbow_atari", *row["settings"].split()).model.atoms == 5
+    table = draw_results.blocks(tmp_path)["tuning"]
+    assert "model.atoms=5" in table
+    assert "agent.lr" not in table
+
+
+def test_the_docs_show_the_stored_results():
+    blocks = draw_results.blocks()
+    pages = [page.read_text(encoding="utf-8") for page in draw_results.PAGES]
+    assert any(map(draw_results.BLOCK.search, pages))
+    assert [draw_results.redrawn(page, blocks) for page in pages] == pages, "run `make results`"
