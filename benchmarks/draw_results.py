@@ -13,19 +13,25 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from benchmarks.record_runs import RESULTS, Row, as_override, read_rows
+from benchmarks.record_runs import RESULTS, Row, as_override, read_rows, settings_of
 from rcrl_modules.analysis.markup import Table, markdown_table
 from rcrl_modules.analysis.methods import Method, read_methods
 from rcrl_modules.analysis.report_figures import learning_curves
 from rcrl_modules.analysis.representation_plots import cosine_figure
 from rcrl_modules.analysis.suites import ATARI
+from rcrl_modules.checks import SettingError
 from rcrl_modules.training.run_folder import dotted
+from rcrl_recipes.cli import short_errors
 from rcrl_recipes.compose import compose_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 FIGURES = ROOT / "docs" / "figures"
-BLOCK = re.compile(r"(<!-- make results: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(<!-- make results: (\S+) -->\n)(?:(?!<!--).)*(<!-- end -->)?", re.DOTALL)
+INTERVALS = (
+    "Intervals are 95%: Student's for a mean over seeds, Welch's for a difference, and the "
+    "bootstrap's\nin the figures. The curve mean is over all of a run's evaluations."
+)
 
 
 def mean_text(scores: Sequence[float]) -> str:
@@ -97,7 +103,7 @@ def tuning_table(rows: list[Row]) -> str:
 
 
 def _changed_settings(row: Row) -> list[str]:
-    used = dict(setting.split("=", 1) for setting in row["settings"].split())
+    used = settings_of(row)
     recipe, group = ("rainbow_atari", "network") if "network" in used else ("sac_dmc", "obs")
     choices = (f"preset={used['preset']}", f"{group}={used[group]}", f"aux={used['aux.name']}")
     defaults = dotted(asdict(compose_settings(recipe, *choices)))
@@ -116,9 +122,14 @@ def blocks(results: Path = RESULTS) -> dict[str, str]:
         task: [method for method in methods if task in method.runs]
         for task in dict.fromkeys(task for method in methods for task in method.runs)
     }
-    return {
-        **{task: score_table(group, task) for task, group in by_task.items()},
-        "differences": difference_table(by_task),
+    tables = {task: score_table(group, task) for task, group in by_task.items()}
+    parts = [f"### {task}\n\n{tables[task]}![Curves](figures/{task}.png)\n" for task in tables]
+    if tables:
+        parts.append(f"### Differences\n\n{difference_table(by_task)}{INTERVALS}\n")
+    if _pair_curves(results):
+        parts.append("### Representation\n\n![Cosine similarities](figures/representation.png)\n")
+    return tables | {
+        "reported": "\n".join(parts) or "No run has been reported yet.\n",
         "tuning": tuning_table(read_rows(results / "tuning.csv")),
     }
 
@@ -131,7 +142,15 @@ def reported(results: Path) -> list[Method]:
 
 
 def redrawn(page: str, tables: dict[str, str]) -> str:
-    return BLOCK.sub(lambda match: match[1] + tables[match[2]] + match[3], page)
+    def fill(match: re.Match[str]) -> str:
+        start, name, end = match.groups()
+        if name not in tables:
+            raise SettingError(f"a page asks for {name!r}, and there are only {', '.join(tables)}")
+        if end is None:
+            raise SettingError(f"{start.strip()} has no <!-- end -->")
+        return start + tables[name] + end
+
+    return BLOCK.sub(fill, page)
 
 
 def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
@@ -141,6 +160,12 @@ def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
         for task, runs in method.runs.items():
             by_task[task].append(replace(method, runs={task: runs}))
     drawn = {task: learning_curves(methods, seed=0) for task, methods in by_task.items()}
+    curves = _pair_curves(results)
+    return drawn | {"representation": cosine_figure(curves) if curves else None}
+
+
+def _pair_curves(results: Path) -> dict[str, dict[str, list[list[Row]]]]:
+    """By game and method, each seed's rows."""
     seeds = defaultdict(list)
     for row in read_rows(results / "pairs.csv"):
         if row["task"] in ATARI.scales and row["method"] in ("RCRL", "ERainbow-sa"):
@@ -148,9 +173,10 @@ def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
     curves = defaultdict(lambda: defaultdict(list))
     for (task, method, _), rows in sorted(seeds.items(), reverse=True):
         curves[task][method].append(rows)
-    return drawn | {"representation": cosine_figure(curves) if curves else None}
+    return curves
 
 
+@short_errors()
 def main() -> None:
     tables = blocks()
     for page in PAGES:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rcrl_modules.analysis.runs import Run, read_run_folder
+from rcrl_modules.analysis.suites import SUITE_OF
 from rcrl_modules.checks import SettingError
 from rcrl_modules.storage import replacing
 from rcrl_modules.training.run_folder import dotted, read_config
@@ -23,6 +24,7 @@ from rcrl_recipes.cli import short_errors
 RESULTS = Path(__file__).with_name("results")
 FIRST_REPORTED_SEED = 100
 RUN_KEY = ("method", "task", "seed")
+HOW_IT_RAN = ("eval", "compile", "cudagraphs")  # Recorded, and no part of the method.
 PAIR_METRICS = ("cosine_positive", "cosine_negative", "segment_length", "discriminator_auc")
 
 Row = dict[str, Any]
@@ -54,23 +56,21 @@ def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:
     run, metrics = read_run_folder(run_dir), read_rows(run_dir / "metrics.csv")
     if not (run.curve and metrics):
         raise SettingError(f"{run_dir} has no evaluation or no metrics yet")
+    if not all(row.get("env_steps_per_second") for row in metrics):
+        raise SettingError(f"{run_dir / 'metrics.csv'} is damaged: a row has no speed")
     key = {name: getattr(run, name) for name in RUN_KEY}
     description = key | _describe(run, read_config(run_dir), metrics)
-    run_id = description["run_id"]
     if int(run.seed) < FIRST_REPORTED_SEED:
         curve = " ".join(f"{env_steps}:{score:.0f}" for env_steps, score in run.curve.items())
-        others = [row for row in tables["tuning"] if row["run_id"] != run_id]
-        tables["tuning"] = [*others, description | {"curve": curve}]
+        by_id = {row["run_id"]: row for row in tables["tuning"]}
+        if run.end >= int(by_id.get(description["run_id"], description)["env_steps"]):
+            by_id[description["run_id"]] = description | {"curve": curve}
+        tables["tuning"] = [*by_id.values()]
         return
-    if not run.is_finished:
-        raise SettingError(f"{run_dir} is unfinished, at {run.end:,} of {run.budget:,} env_steps")
-    if any(row["run_id"] == run_id for row in tables["runs"]):
+    if problem := _why_not_reportable(run, description, tables["runs"]):
+        raise SettingError(f"{run_dir} cannot be reported: {problem}")
+    if any(row["run_id"] == description["run_id"] for row in tables["runs"]):
         return
-    if any(key.items() <= row.items() for row in tables["runs"]):
-        raise SettingError(
-            f"{run_dir}: another run of {run.method} on {run.task} with seed {run.seed} is "
-            "already reported. Use a new seed"
-        )
     tables["runs"].append(description)
     tables["scores"] += [
         key | {"env_steps": env_steps, "score": f"{score:.1f}"}
@@ -84,10 +84,34 @@ def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:
     ]
 
 
+def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str | None:
+    """scores.csv has no settings, so whatever shares a name there must be comparable."""
+    if not run.is_finished:
+        return f"it is unfinished, at {run.end:,} of {run.budget:,} env_steps"
+    if run.task not in SUITE_OF:
+        return f"{run.task} is not one of Atari-100k's 26 games"
+    ours = settings_of(description)
+    for other in (row for row in reported if row["task"] == run.task):
+        if int(other["env_steps"]) != run.end:
+            return f"it has {run.end:,} env_steps, and {run.task} has {int(other['env_steps']):,}"
+        if other["method"] != run.method or other["run_id"] == description["run_id"]:
+            continue
+        if other["seed"] == run.seed:
+            return f"seed {run.seed} is already reported, from another run. Use a new seed"
+        for name, value in settings_of(other).items():
+            if name.split(".")[0] not in HOW_IT_RAN and ours.get(name) != value:
+                return f"it has {name}={ours.get(name)}, and seed {other['seed']} has {value}"
+    return None
+
+
+def settings_of(row: Row) -> dict[str, str]:
+    return dict(setting.split("=", 1) for setting in row["settings"].split())
+
+
 def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:
     origins = [config, *config.get("resumed_with", [])]
     settings = {"preset": run.preset, **(run.settings or {})}
-    settings |= dotted({name: config[name] for name in ("eval", "compile", "cudagraphs")})
+    settings |= dotted({name: config[name] for name in HOW_IT_RAN})
 
     def each(values: Iterable[str]) -> str:
         return " then ".join(dict.fromkeys(values))

@@ -131,8 +131,7 @@ class _Loop:
             }
         )
         self.timed_from = time.perf_counter(), experiment.env_steps
-        # Shuffled labels are meant to teach the discriminator nothing.
-        if learner.discriminator is not None and not self.settings.aux.shuffle_labels:
+        if learner.discriminator is not None and not self.settings.aux.control:
             for cause, message in advice(self.log.metrics).items():
                 if cause not in self.warned:
                     tqdm.write(f"Warning: {message}", file=sys.stderr)

@@ -37,6 +37,9 @@ Settings = TypeVar("Settings", bound=RunSettings)
 # Not files like the other groups, because Windows cannot check out a folder named "aux".
 for name in AUX_NAMES:
     ConfigStore.instance().store(name, {"name": name}, group="aux")
+OmegaConf.register_new_resolver(
+    "if_odd", lambda n, odd, other: odd if isinstance(n, int) and n % 2 else other, replace=True
+)
 
 
 def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:

@@ -14,12 +14,14 @@ STORED = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari" / "config
 
 @pytest.fixture
 def make_run(tmp_path):
-    def make(method, seed, score, end=400_000, run_id=None):
+    def make(method, seed, score, end=400_000, run_id=None, **settings):
         run_id = run_id or f"{method}-{seed}"
         (folder := tmp_path / run_id).mkdir(exist_ok=True)
         config = yaml.safe_load(STORED.read_text())
         config |= {"method": method, "task": "alien", "seed": seed, "run_id": run_id}
-        (folder / "config.yaml").write_text(yaml.safe_dump(config | {"env_steps": 400_000}))
+        (folder / "config.yaml").write_text(
+            yaml.safe_dump(config | {"env_steps": 400_000} | settings)
+        )
         (folder / "eval.csv").write_text(
             f"env_steps,episode,score\n0,0,100\n{end},0,{score - 5}\n{end},1,{score + 5}\n"
         )
@@ -46,25 +48,44 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     blocks = draw_results.blocks(tmp_path)
     # The deviation is 100. From a table of t: 4.303 at 2 degrees of freedom, and 2.776 at 4.
     assert "| RCRL | 900 ± 248 | 500 ± 124 | 800; 900; 1,000 | 854 |" in blocks["alien"]
-    assert "+300 (+73 to +527) | \\+150 (+37 to +263)" in blocks["differences"]
+    assert "+300 (+73 to +527) | \\+150 (+37 to +263)" in blocks["reported"]
     figures = draw_results.figures(tmp_path)
     assert [line.get_ydata()[-1] for line in figures["alien"].axes[0].lines] == [900, 600]
     assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
 
 
-def test_a_reported_seed_is_run_once_and_to_the_end(make_run, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "seed", "changes", "message"),
+    [
+        ("RCRL", 100, {"run_id": "again"}, "seed 100 is already reported"),
+        ("RCRL", 100, {"end": 800_000}, "800,000 env_steps, and alien has 400,000"),
+        ("RCRL", 102, {"end": 80_000}, "unfinished, at 80,000 of 400,000"),
+        ("RCRL", 102, {"shift": 9}, "it has shift=9, and seed 100 has 4"),
+        ("CURL", 100, {"end": 80_000, "env_steps": 80_000}, "80,000 env_steps, and alien has"),
+        ("RCRL", 102, {"task": "tennis"}, "tennis is not one of"),
+    ],
+)
+def test_only_comparable_runs_are_reported(method, seed, changes, message, make_run, tmp_path):
     record([make_run("RCRL", 100, 1)], tmp_path)
     before = (tmp_path / "scores.csv").read_text()
-    with pytest.raises(SettingError, match="seed 100 is already reported"):
-        record([make_run("RCRL", 101, 2), make_run("RCRL", 100, 9, run_id="again")], tmp_path)
-    with pytest.raises(SettingError, match="unfinished, at 80,000 of 400,000"):
-        record([make_run("RCRL", 102, 2, end=80_000)], tmp_path)
+    with pytest.raises(SettingError, match=message):
+        record([make_run("RCRL", 101, 2), make_run(method, seed, 9, **changes)], tmp_path)
     assert (tmp_path / "scores.csv").read_text() == before
+
+
+def test_a_redraw_never_takes_prose_with_it():
+    start, end = "<!-- make results: a -->\n", "<!-- end -->"
+    assert draw_results.redrawn(f"x{start}old{end}y", {"a": "new"}) == f"x{start}new{end}y"
+    with pytest.raises(SettingError, match="has no <!-- end -->"):
+        draw_results.redrawn(f"{start}prose{start}{end}", {"a": "new"})
+    with pytest.raises(SettingError, match="asks for 'a', and there are only b"):
+        draw_results.redrawn(start + end, {"b": "new"})
 
 
 def test_a_tuning_run_is_kept_apart_with_settings_that_a_recipe_takes(make_run, tmp_path):
     record([make_run("RCRL", 2, 300, end=80_000)], tmp_path)
     record([make_run("RCRL", 2, 700)], tmp_path)
+    record([make_run("RCRL", 2, 300, end=80_000)], tmp_path)
     (row,) = read_csv(tmp_path / "tuning.csv")
     assert (row["score"], row["curve"]) == ("700.0", "0:100 400000:700")
     assert not (tmp_path / "scores.csv").exists()

@@ -118,6 +118,13 @@ def test_a_budget_that_ends_before_learning_gives_a_warning(tmp_path, capsys):
     assert "no update" in capsys.readouterr().err
 
 
+def test_the_cpu_preset_takes_any_batch_size():
+    settings = (
+        compose_settings("sac_dmc", "preset=cpu", f"agent.batch_size={n}") for n in (64, 65)
+    )
+    assert [run.aux.pairing for run in settings] == ["in_batch", "all_pairs"]
+
+
 def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys):
     compose_experiment("sac_dmc", "device=cpu", "replay.capacity=10")
     assert "will take days from pixels. preset=cpu" in capsys.readouterr().out

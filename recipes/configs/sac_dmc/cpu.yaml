@@ -9,7 +9,7 @@ eval:
   episodes: 5
 aux:
   gradient_ratio: 0.3
-  pairing: in_batch
+  pairing: ${if_odd:${agent.batch_size},all_pairs,in_batch}  # in_batch needs an even batch.
 env:
   frame_stack: 2
   fast_render: true
