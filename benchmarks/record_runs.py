@@ -17,7 +17,7 @@ from typing import Any
 from rcrl_modules.analysis.runs import Run, read_run_folder
 from rcrl_modules.analysis.suites import SUITE_OF
 from rcrl_modules.checks import SettingError
-from rcrl_modules.storage import replacing
+from rcrl_modules.training.logs import write_csv
 from rcrl_modules.training.run_folder import dotted, read_config
 from rcrl_recipes.cli import short_errors
 
@@ -46,10 +46,7 @@ def record(run_dirs: Iterable[Path], results: Path = RESULTS) -> None:
     for name, rows in tables.items():
         if rows:
             rows.sort(key=lambda row: (row["task"], row["method"], int(row["seed"])))
-            with replacing(results / f"{name}.csv") as path, path.open("w", newline="") as file:
-                writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(rows)
+            write_csv(results / f"{name}.csv", rows, list(RUN_KEY))
 
 
 def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:

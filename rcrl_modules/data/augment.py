@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rcrl_modules.checks import check_range
+from rcrl_modules.checks import check_range, is_eager_cpu_bytes
 
 __all__ = ["center_crop", "random_crop", "random_shift"]
 
@@ -48,7 +48,7 @@ def _random_window(
         return (start + torch.arange(window, device=images.device)).clamp(0, full - 1)
 
     rows, columns = coordinates(height, size[0]), coordinates(width, size[1])
-    if images.is_cpu and images.dtype == torch.uint8 and not torch.compiler.is_compiling():
+    if is_eager_cpu_bytes(images):
         from rcrl_modules.data.windows import copy_windows  # It imports Numba.
 
         return copy_windows(images, rows, columns)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rcrl_modules.checks import is_eager_cpu_bytes
+
 __all__: list[str] = []
 
 # Any function that only moves or drops the pixels of [B, ...], each image alike.
@@ -19,7 +21,7 @@ def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:
     PyTorch's strided copy of bytes took a fifth of an ERainbow update on the CPU. The compiled
     loop is 2 to 4 times as fast.
     """
-    if torch.compiler.is_compiling() or not images.is_cpu or images.dtype != torch.uint8:
+    if not is_eager_cpu_bytes(images):
         return arrange(images).contiguous().float()
     order, shape = _order(arrange, images.shape[1:])
     out = torch.empty(len(images), len(order))
@@ -29,13 +31,7 @@ def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:
 
 def suits_patch_product(images: Tensor, out_channels: int) -> bool:
     """Whether `PatchProduct` can take this first layer. It is here so as not to import Numba."""
-    return (
-        images.is_cpu
-        and not torch.compiler.is_compiling()
-        and torch.get_num_threads() == 1
-        and images.dtype == torch.uint8
-        and out_channels in (16, 32)
-    )
+    return is_eager_cpu_bytes(images) and torch.get_num_threads() == 1 and out_channels in (16, 32)
 
 
 def channels_last_floats(images: Tensor) -> Tensor:

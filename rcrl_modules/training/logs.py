@@ -49,7 +49,7 @@ class RunLog:
         means = {name: total / count for name, (total, count) in sorted(self._totals.items())}
         self._totals = {}
         self.metrics.append(row | means)
-        _write_csv(self._dir / "metrics.csv", self.metrics, ["env_steps"])
+        write_csv(self._dir / "metrics.csv", self.metrics, ["env_steps"])
         self._forward(self.metrics[-1], "train")
 
     def add_evaluation(self, env_steps: int, scores: list[float]) -> None:
@@ -66,13 +66,13 @@ class RunLog:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.evaluations, self.metrics = state["evaluations"], state["metrics"]
         self._totals = state["totals"]
-        _write_csv(self._dir / "metrics.csv", self.metrics, ["env_steps"])
+        write_csv(self._dir / "metrics.csv", self.metrics, ["env_steps"])
         self._write_evaluations()
 
     def _write_evaluations(self) -> None:
         with replacing(self._dir / "curve.png") as file:
             _learning_curve(self.evaluations, self._title).savefig(file, dpi=120)
-        _write_csv(self._dir / "eval.csv", self.evaluations, ["env_steps", "episode", "score"])
+        write_csv(self._dir / "eval.csv", self.evaluations, ["env_steps", "episode", "score"])
 
     def _forward(self, row: Row, group: str) -> None:
         if self._logger is not None:
@@ -87,7 +87,7 @@ def open_logger(kind: str, run_dir: Path, name: str, config: dict[str, Any]) -> 
     return get_logger(kind, str(run_dir), kind) if kind == "tensorboard" else None
 
 
-def _write_csv(path: Path, rows: list[Row], first_columns: list[str]) -> None:
+def write_csv(path: Path, rows: list[Row], first_columns: list[str]) -> None:
     columns = dict.fromkeys([*first_columns, *(column for row in rows for column in row)])
     with replacing(path) as unfinished, unfinished.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(columns), lineterminator="\n")
