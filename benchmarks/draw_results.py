@@ -102,6 +102,24 @@ def tuning_table(rows: list[Row]) -> str:
     return _table(["Run", "Settings unlike the preset's", "Env steps", "Score", "Minutes"], body)
 
 
+def settings_table(rows: list[Row]) -> str:
+    """One row for each reported method and task. Its seeds share their settings."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[f"{row['method']}, {row['task']}"].append(row)
+    body = [
+        [
+            name,
+            settings_of(runs[0])["preset"],
+            " ".join(_changed_settings(runs[0])),
+            "; ".join(row["seed"] for row in runs),
+            f"{np.mean([float(row['training_hours']) for row in runs]) * 60:.0f}",
+        ]
+        for name, runs in groups.items()
+    ]
+    return _table(["Runs", "Preset", "Settings unlike the preset's", "Seeds", "Minutes each"], body)
+
+
 def _changed_settings(row: Row) -> list[str]:
     used = settings_of(row)
     recipe, group = ("rainbow_atari", "network") if "network" in used else ("sac_dmc", "obs")
@@ -128,6 +146,8 @@ def blocks(results: Path = RESULTS) -> dict[str, str]:
         parts.append(f"### Differences\n\n{difference_table(by_task)}{INTERVALS}\n")
     if _pair_curves(results):
         parts.append("### Representation\n\n![Cosine similarities](figures/representation.png)\n")
+    if tables:
+        parts.append(f"### Settings and time\n\n{settings_table(read_rows(results / 'runs.csv'))}")
     return tables | {
         "reported": "\n".join(parts) or "No run has been reported yet.\n",
         "tuning": tuning_table(read_rows(results / "tuning.csv")),

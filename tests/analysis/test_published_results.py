@@ -49,6 +49,9 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     # The deviation is 100. From a table of t: 4.303 at 2 degrees of freedom, and 2.776 at 4.
     assert "| RCRL | 900 ± 248 | 500 ± 124 | 800; 900; 1,000 | 854 |" in blocks["alien"]
     assert "+300 (+73 to +527) | \\+150 (+37 to +263)" in blocks["reported"]
+    (row,) = (line for line in blocks["reported"].splitlines() if line.startswith("| RCRL, alien"))
+    assert "model.atoms=5" in row
+    assert row.endswith("| 100; 101; 102 | 62 |")
     figures = draw_results.figures(tmp_path)
     assert [line.get_ydata()[-1] for line in figures["alien"].axes[0].lines] == [900, 600]
     assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
