@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from rcrl_modules.analysis.runs import Run, read_run_folder
+from rcrl_modules.analysis.runs import Run, read_metrics, read_run_folder
 from rcrl_modules.analysis.suites import SUITE_OF
 from rcrl_modules.checks import SettingError
 from rcrl_modules.training.logs import write_csv
@@ -50,7 +50,7 @@ def record(run_dirs: Iterable[Path], results: Path = RESULTS) -> None:
 
 
 def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:
-    run, metrics = read_run_folder(run_dir), read_rows(run_dir / "metrics.csv")
+    run, metrics = read_run_folder(run_dir), read_metrics(run_dir)
     if not (run.curve and metrics):
         raise SettingError(f"{run_dir} has no evaluation or no metrics yet")
     if not all(row.get("env_steps_per_second") for row in metrics):

@@ -11,8 +11,8 @@ from pathlib import Path
 from rcrl_modules import load_policy
 from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
-from rcrl_modules.analysis.runs import read_run_folder
-from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.analysis.runs import read_metrics, read_run_folder
+from rcrl_modules.checks import check_range
 from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
 
@@ -59,13 +59,6 @@ def main() -> None:
     with (args.out / "probe.csv").open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
     print(f"The figures and probe.csv are in {args.out}")
-
-
-def read_metrics(run_dir: Path) -> Metrics:
-    if not (run_dir / "metrics.csv").is_file():
-        raise SettingError(f"{run_dir} has no metrics.csv yet")
-    with (run_dir / "metrics.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def labels(run_dirs: list[Path]) -> list[str]:

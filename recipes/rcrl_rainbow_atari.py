@@ -51,8 +51,9 @@ def build(run: Settings, device: torch.device) -> Experiment:
     aux, agent = run.aux, run.agent
     if aux.curl_weight is None:  # Not in the stored settings, which reports compare across games.
         aux = replace(aux, curl_weight=0.01 if run.task in LIGHT_CURL_GAMES else 1.0)
-    segments = make_counter(aux, default_threshold=0.0, boundary_keys=["life_lost"])
-    env = SimulatorEnv(AtariSimulator(run.task, run.env), run.seed).append_transform(
+    simulator = AtariSimulator(run.task, run.env)
+    segments = make_counter(aux, simulator.segment_threshold, boundary_keys=["life_lost"])
+    env = SimulatorEnv(simulator, run.seed).append_transform(
         Compose(RewardClipping(-1.0, 1.0), segments)
     )
     observation = env.observation_spec["observation"]

@@ -56,7 +56,7 @@ def build(run: Settings, device: torch.device) -> Experiment:
         augmentation, render_size = partial(random_crop, size=size), size * 100 // 84
 
     simulator = DMCSimulator(run.task, run.env, render_size)
-    segments = make_counter(aux, default_threshold=simulator.action_repeat)
+    segments = make_counter(aux, simulator.segment_threshold)
     env = SimulatorEnv(simulator, run.seed).append_transform(segments)
     observation = env.observation_spec["observation"]
     replay = FrameReplay(

@@ -59,7 +59,7 @@ def fresh_episodes(
     env, network = SimulatorEnv(simulator), policy.network
     atari = simulator.arguments["suite"] == "atari"
     if threshold is None:
-        threshold = 0 if atari else simulator.action_repeat
+        threshold = simulator.segment_threshold
     with own_stream(0, "untrained network"):
         sizes = network.observation_shape, network.actions
         untrained = type(network)(*sizes, network.architecture).eval()  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rcrl_modules.checks import SettingError
 from rcrl_modules.storage import DamagedFileError
 from rcrl_modules.training.run_folder import dotted, read_config
 
@@ -84,6 +85,13 @@ def read_run_folder(folder: Path) -> Run:
         preset=config["preset"],
         settings={k: str(v) if isinstance(v, list) else v for k, v in settings.items()},
     )
+
+
+def read_metrics(folder: Path) -> list[dict[str, str]]:
+    if not (folder / "metrics.csv").is_file():
+        raise SettingError(f"{folder} has no metrics.csv yet")
+    with (folder / "metrics.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def _read_curve(path: Path) -> dict[int, float]:

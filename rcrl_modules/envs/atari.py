@@ -43,6 +43,7 @@ class AtariSimulator:
     """Plays whole games for raw score: a lost life is only reported."""
 
     blank_history = True
+    segment_threshold = 0.0
 
     def __init__(self, task: str, settings: AtariSettings) -> None:
         self.arguments = {"suite": "atari", "task": task, "settings": asdict(settings)}

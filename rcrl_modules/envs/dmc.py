@@ -59,6 +59,7 @@ class DMCSimulator:
         self._settings, self._render_size = settings, render_size
         self._camera = 2 if domain == "quadruped" else 0
         self.action_repeat = settings.action_repeat or USUAL_ACTION_REPEAT.get(domain, 4)
+        self.segment_threshold = float(self.action_repeat)  # The most that one agent step earns.
         self.frame_stack = settings.frame_stack if render_size else 1
         spec = self._env.action_spec()
         self.action_spec = Bounded(-1.0, 1.0, spec.shape)

@@ -33,6 +33,7 @@ class Simulator(Protocol):
     action_repeat: int
     frame_stack: int
     blank_history: bool  # Before an episode's start: zeros, or else its first frame.
+    segment_threshold: float  # What aux.threshold=null means for these rewards.
 
     @property
     def steps_per_second(self) -> float:
