@@ -12,6 +12,7 @@ __all__: list[str] = []
 
 # What control's `cpu` preset has been in earlier releases.
 EARLIER_CPU_DEFAULTS: dict[str, list[Any]] = {
+    "replay.n_step": [1],
     "aux.pairing": ["all_pairs"],
     "env.frame_stack": [3],
     "env.antialias": [False],

@@ -40,6 +40,9 @@ for name in AUX_NAMES:
 OmegaConf.register_new_resolver(
     "if_odd", lambda n, odd, other: odd if isinstance(n, int) and n % 2 else other, replace=True
 )
+OmegaConf.register_new_resolver(
+    "at_most", lambda n, limit: int(n) if n in range(1, limit) else limit, replace=True
+)
 
 
 def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:

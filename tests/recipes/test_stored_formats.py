@@ -60,6 +60,7 @@ def test_a_run_from_before_the_cpu_preset_was_tuned_keeps_its_settings(tmp_path,
         assert f"resumed at {env_steps - 40} " in capsys.readouterr().out
     config = yaml.safe_load((run_dir / "config.yaml").read_text())
     assert (config["agent"]["discount"], config["model"]["conv_channels"]) == (0.99, 32)
+    assert config["replay"]["n_step"] == 1
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "checkpoints/*.pt", "policy.pt"])

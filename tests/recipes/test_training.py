@@ -125,6 +125,13 @@ def test_the_cpu_preset_takes_any_batch_size():
     assert [run.aux.pairing for run in settings] == ["in_batch", "all_pairs"]
 
 
+def test_the_cpu_preset_can_start_learning_at_once():
+    settings = (
+        compose_settings("sac_dmc", "preset=cpu", f"learning_starts={n}") for n in (1, 2, 3, 500)
+    )
+    assert [run.replay.n_step for run in settings] == [1, 2, 3, 3]
+
+
 def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys):
     compose_experiment("sac_dmc", "device=cpu", "replay.capacity=10")
     assert "will take days from pixels. preset=cpu" in capsys.readouterr().out

@@ -7,6 +7,8 @@ learning_starts: 500
 shift: 2
 eval:
   episodes: 5
+replay:
+  n_step: ${at_most:${learning_starts},3}  # The first update needs one whole return.
 aux:
   gradient_ratio: 0.3
   pairing: ${if_odd:${agent.batch_size},all_pairs,in_batch}  # in_batch needs an even batch.
