@@ -6,7 +6,7 @@ Usage: python -m benchmarks.draw_results
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +95,7 @@ def tuning_table(rows: list[Row]) -> str:
             " ".join(_changed_settings(row)),
             f"{int(row['env_steps']):,}",
             f"{float(row['score']):,.0f}",
-            f"{float(row['training_hours']) * 60:.0f}",
+            _minutes([row]),
         ]
         for row in rows
     ]
@@ -113,11 +113,17 @@ def settings_table(rows: list[Row]) -> str:
             settings_of(runs[0])["preset"],
             " ".join(_changed_settings(runs[0])),
             "; ".join(row["seed"] for row in runs),
-            f"{np.mean([float(row['training_hours']) for row in runs]) * 60:.0f}",
+            _minutes(runs),
         ]
         for name, runs in groups.items()
     ]
     return _table(["Runs", "Preset", "Settings unlike the preset's", "Seeds", "Minutes each"], body)
+
+
+def _minutes(rows: list[Row]) -> str:
+    """A range, since a mean over different machines describes no run."""
+    minutes = [round(float(row["training_hours"]) * 60) for row in rows]
+    return " to ".join(map(str, sorted({min(minutes), max(minutes)})))
 
 
 def _changed_settings(row: Row) -> list[str]:
@@ -135,11 +141,7 @@ def _changed_settings(row: Row) -> list[str]:
 
 def blocks(results: Path = RESULTS) -> dict[str, str]:
     """The Markdown for each place that a page may mark."""
-    methods = reported(results)
-    by_task = {
-        task: [method for method in methods if task in method.runs]
-        for task in dict.fromkeys(task for method in methods for task in method.runs)
-    }
+    by_task = reported(results)
     tables = {task: score_table(group, task) for task, group in by_task.items()}
     parts = [f"### {task}\n\n{tables[task]}![Curves](figures/{task}.png)\n" for task in tables]
     if tables:
@@ -154,11 +156,19 @@ def blocks(results: Path = RESULTS) -> dict[str, str]:
     }
 
 
-def reported(results: Path) -> list[Method]:
-    """RCRL comes first, so that it has the same colour in every figure."""
+def reported(results: Path) -> dict[str, list[Method]]:
+    """Each task is read alone, since a method is renamed if its tasks differ in budget.
+
+    RCRL comes first, so that it has the same colour in every figure.
+    """
     path = results / "scores.csv"
-    methods = read_methods([path])[0] if path.exists() else []
-    return sorted(methods, key=lambda m: (m.name != "RCRL", m.name.startswith("RCRL"), m.name))
+    return {
+        task: sorted(
+            read_methods([path], [task])[0],
+            key=lambda m: (m.name != "RCRL", m.name.startswith("RCRL"), m.name),
+        )
+        for task in dict.fromkeys(row["task"] for row in read_rows(path))
+    }
 
 
 def redrawn(page: str, tables: dict[str, str]) -> str:
@@ -175,11 +185,7 @@ def redrawn(page: str, tables: dict[str, str]) -> str:
 
 def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
     """Each task's learning curves, and the representation figure."""
-    by_task = defaultdict(list)
-    for method in reported(results):
-        for task, runs in method.runs.items():
-            by_task[task].append(replace(method, runs={task: runs}))
-    drawn = {task: learning_curves(methods, seed=0) for task, methods in by_task.items()}
+    drawn = {task: learning_curves(methods, seed=0) for task, methods in reported(results).items()}
     curves = _pair_curves(results)
     return drawn | {"representation": cosine_figure(curves) if curves else None}
 

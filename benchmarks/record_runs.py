@@ -91,13 +91,17 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
     for other in (row for row in reported if row["task"] == run.task):
         if int(other["env_steps"]) != run.end:
             return f"it has {run.end:,} env_steps, and {run.task} has {int(other['env_steps']):,}"
-        if other["method"] != run.method or other["run_id"] == description["run_id"]:
+        if other["run_id"] == description["run_id"]:
             continue
-        if other["seed"] == run.seed:
+        same_method = other["method"] == run.method
+        if same_method and other["seed"] == run.seed:
             return f"seed {run.seed} is already reported, from another run. Use a new seed"
         for name, value in settings_of(other).items():
-            if name.split(".")[0] not in HOW_IT_RAN and ours.get(name) != value:
-                return f"it has {name}={ours.get(name)}, and seed {other['seed']} has {value}"
+            # Curve means are compared across methods, so all are evaluated alike.
+            must_match = name.startswith("eval.") or (same_method and name not in HOW_IT_RAN)
+            if must_match and ours.get(name) != value:
+                theirs = f"{other['method']}'s seed {other['seed']}"
+                return f"it has {name}={ours.get(name)}, and {theirs} has {value}"
     return None
 
 

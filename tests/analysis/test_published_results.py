@@ -57,14 +57,33 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
 
 
+def test_each_task_has_its_own_budget(make_run, tmp_path):
+    longer = {"task": "pong", "end": 800_000, "env_steps": 800_000, "run_id": "longer"}
+    runs = [make_run("ERainbow-sa", 100, 500), make_run("RCRL", 100, 800)]
+    record([*runs, make_run("RCRL", 100, 3, **longer)], tmp_path)
+    blocks = draw_results.blocks(tmp_path)
+    assert "| ERainbow-sa, alien | \\+300 | \\+150 |" in blocks["reported"]
+    assert "| RCRL | 3 |" in blocks["pong"]
+
+
+def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
+    slow = make_run("RCRL", 101, 1)
+    (slow / "metrics.csv").write_text("env_steps,env_steps_per_second\n400000,50\n")
+    record([make_run("RCRL", 100, 1), slow], tmp_path)
+    assert "| 100; 101 | 62 to 133 |" in draw_results.settings_table(
+        read_csv(tmp_path / "runs.csv")
+    )
+
+
 @pytest.mark.parametrize(
     ("method", "seed", "changes", "message"),
     [
         ("RCRL", 100, {"run_id": "again"}, "seed 100 is already reported"),
         ("RCRL", 100, {"end": 800_000}, "800,000 env_steps, and alien has 400,000"),
         ("RCRL", 102, {"end": 80_000}, "unfinished, at 80,000 of 400,000"),
-        ("RCRL", 102, {"shift": 9}, "it has shift=9, and seed 100 has 4"),
+        ("RCRL", 102, {"shift": 9}, "it has shift=9, and RCRL's seed 100 has 4"),
         ("CURL", 100, {"end": 80_000, "env_steps": 80_000}, "80,000 env_steps, and alien has"),
+        ("CURL", 100, {"eval": {"every": 7, "episodes": 1}}, "eval.every=7, and RCRL's seed 100"),
         ("RCRL", 102, {"task": "tennis"}, "tennis is not one of"),
     ],
 )
