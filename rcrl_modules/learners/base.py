@@ -19,6 +19,9 @@ __all__: list[str] = []
 
 Step = Callable[[TensorDictBase], TensorDictBase]
 
+SWEEP_EVERY = 100  # Updates. Adam's decay of 0.9 takes 130 from NEGLIGIBLE to a subnormal float.
+NEGLIGIBLE = 1e-32  # Even its square root is lost in rounding when added to Adam's epsilon.
+
 
 class Learner(ABC):
     """Owns the networks, the loss and the optimiser.
@@ -93,8 +96,19 @@ class Learner(ABC):
             parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
             nn.utils.clip_grad_norm_(parameters, max_gradient_norm, foreach=True)
         self.optimizer.step()
+        if self.device.type == "cpu" and self.updates % SWEEP_EVERY == 0:
+            self._zero_negligible_moments()
         shares = {f"gradient_share_{name}": v for name, v in self.loss.gradient_shares.items()}
         return TensorDict({key: value.detach() for key, value in out.items()} | shares)
+
+    def _zero_negligible_moments(self) -> None:
+        """A dead unit's moments decay into subnormals and stay there, which slows Intel's CPUs.
+
+        torch.set_flush_denormal would change the whole program's arithmetic, on one thread only.
+        """
+        for state in self.optimizer.state.values():
+            for moment in (state["exp_avg"], state["exp_avg_sq"]):
+                moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
 
 
 def trainable(module: nn.Module, *, excluding: tuple[Tensor, ...] = ()) -> list[nn.Parameter]:
