@@ -4,6 +4,7 @@ import os
 import sys
 from dataclasses import asdict, dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from torchrl.data import Bounded
@@ -57,7 +58,8 @@ class DMCSimulator:
         # lqr draws its model from this seed, and has no time limit of its own.
         self._env = _import_suite().load(domain, name, task_kwargs={"random": 0})
         self._settings, self._render_size = settings, render_size
-        self._camera = 2 if domain == "quadruped" else 0
+        self._camera_id = 2 if domain == "quadruped" else 0
+        self._cameras: dict[int, Any] = {}  # By size. physics.render builds one for every frame.
         self.action_repeat = settings.action_repeat or USUAL_ACTION_REPEAT.get(domain, 4)
         self.segment_threshold = float(self.action_repeat)  # The most that one agent step earns.
         self.frame_stack = settings.frame_stack if render_size else 1
@@ -100,9 +102,14 @@ class DMCSimulator:
         return self._render(256).copy()
 
     def _render(self, size: int) -> np.ndarray:
+        """The camera's own buffer, which its next frame overwrites."""
         flags = {"shadow": False, "reflection": False} if self._settings.fast_render else None
         try:
-            return self._env.physics.render(size, size, self._camera, render_flag_overrides=flags)
+            if size not in self._cameras:
+                from dm_control.mujoco import Camera
+
+                self._cameras[size] = Camera(self._env.physics, size, size, self._camera_id)
+            return self._cameras[size].render(render_flag_overrides=flags)
         except Exception as error:  # Each OpenGL backend fails with its own type.
             raise _no_renderer(error) from error
 
