@@ -53,6 +53,18 @@ def test_pixels_are_uint8_stacks_rendered_once_per_agent_step(monkeypatch):
     assert data["action"].dtype == data["next", "reward"].dtype == torch.float32
 
 
+def test_kept_frames_are_the_suites_own_across_resets_and_sizes():
+    simulator = DMCSimulator("reacher-easy", replace(SETTINGS, fast_render=False), 32)
+    ours, theirs = [], []
+    for seed in range(2):  # A reset moves the target in the model.
+        simulator.reset(seed)
+        simulator.step(np.ones(2, np.float32))
+        ours += [simulator.observe().transpose(1, 2, 0), simulator.picture()]
+        theirs += [simulator._env.physics.render(size, size, 0) for size in (32, 256)]
+    assert all(map(np.array_equal, ours, theirs))
+    assert not np.array_equal(ours[0], ours[2])
+
+
 @pytest.mark.parametrize(("task", "steps"), [("cartpole-swingup", 125), ("lqr-lqr_2_1", 250)])
 def test_the_time_limit_is_a_truncation(task, steps):
     data = make_env(task).rollout(2000)["next"]

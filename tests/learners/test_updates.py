@@ -212,3 +212,28 @@ def test_the_replay_ratio_and_the_rise_of_beta(ratio, updates):
     assert [len(experiment.step()) for _ in range(4)] == updates
     done = sum(updates) - 1  # Before the last update, of the 8 * ratio in the budget.
     assert experiment.replay.buffer.sampler.beta == pytest.approx(0.4 + 0.6 * done / (8 * ratio))
+
+
+def test_dead_units_leave_no_subnormal_moments_and_the_weights_do_not_notice(monkeypatch):
+    def learn():
+        learner = (experiment := warmed_up(*RAINBOW)).learner
+        experiment.step()
+        moments = [
+            state[name]
+            for state in learner.optimizer.state.values()
+            for name in ("exp_avg", "exp_avg_sq")
+        ]
+        for moment in moments:
+            moment[moment == 0] = 1e-40  # As after thousands of updates without a gradient.
+        learner.updates = 99
+        for _ in range(3):
+            learner.update(experiment.replay, 0.0)
+        sizes = torch.cat([moment.flatten() for moment in moments]).abs()
+        return weights(learner.loss), ((sizes > 0) & (sizes < 2**-126)).sum()
+
+    swept, subnormals = learn()
+    assert subnormals == 0
+    monkeypatch.setattr("rcrl_modules.learners.base.NEGLIGIBLE", 0.0)
+    plain, subnormals = learn()
+    assert subnormals > 1000
+    assert torch.equal(swept, plain)
