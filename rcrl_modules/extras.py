@@ -10,6 +10,6 @@ __all__: list[str] = []
 def require(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise SettingError(
-            f"{', '.join(missing)} is not installed. It comes with the '{extra}' extra: "
+            f"{missing[0]} is not installed. It comes with the '{extra}' extra: "
             f'in a clone of this project, run  pip install ".[{extra}]"'
         )
