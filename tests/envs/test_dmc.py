@@ -53,14 +53,19 @@ def test_pixels_are_uint8_stacks_rendered_once_per_agent_step(monkeypatch):
     assert data["action"].dtype == data["next", "reward"].dtype == torch.float32
 
 
-def test_kept_frames_are_the_suites_own_across_resets_and_sizes():
-    simulator = DMCSimulator("reacher-easy", replace(SETTINGS, fast_render=False), 32)
+@pytest.mark.parametrize("fast", [False, True])
+def test_kept_frames_are_the_suites_own_across_resets_and_sizes(fast):
+    simulator = DMCSimulator("reacher-easy", replace(SETTINGS, fast_render=fast), 32)
+    flags = {"shadow": False, "reflection": False} if fast else None
     ours, theirs = [], []
     for seed in range(2):  # A reset moves the target in the model.
         simulator.reset(seed)
         simulator.step(np.ones(2, np.float32))
         ours += [simulator.observe().transpose(1, 2, 0), simulator.picture()]
-        theirs += [simulator._env.physics.render(size, size, 0) for size in (32, 256)]
+        theirs += [
+            simulator._env.physics.render(size, size, 0, render_flag_overrides=flags)
+            for size in (32, 256)
+        ]
     assert all(map(np.array_equal, ours, theirs))
     assert not np.array_equal(ours[0], ours[2])
 

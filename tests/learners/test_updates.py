@@ -233,7 +233,9 @@ def test_dead_units_leave_no_subnormal_moments_and_the_weights_do_not_notice(mon
 
     swept, subnormals = learn()
     assert subnormals == 0
-    monkeypatch.setattr("rcrl_modules.learners.base.NEGLIGIBLE", 0.0)
+    monkeypatch.setattr(
+        "rcrl_modules.learners.base.Learner._zero_negligible_moments", lambda _: None
+    )
     plain, subnormals = learn()
     assert subnormals > 1000
     assert torch.equal(swept, plain)
