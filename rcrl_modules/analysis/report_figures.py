@@ -45,7 +45,8 @@ def learning_curves(methods: list[Method], seed: int) -> Figure | None:
         axes.grid(alpha=0.3)
     figure.supxlabel("environment steps", fontsize="medium")
     figure.supylabel("evaluation return", fontsize="medium")
-    _legend(figure, methods, drawn, "Mean over seeds")
+    averaged = any(len(runs) > 1 for index in drawn for runs in methods[index].runs.values())
+    _legend(figure, methods, drawn, "Mean over seeds" if averaged else "")
     return figure
 
 

@@ -26,7 +26,7 @@ def cosine_figure(runs: Mapping[str, Mapping[str, list[Metrics]]]) -> Figure:
         for label, group in methods.items():
             steps, positive = _mean_curve(group, "cosine_positive")
             _, negative = _mean_curve(group, "cosine_negative")
-            name = label if len(group) == 1 else f"{label} ({len(group)} runs)"
+            name = f"{label} (one run)" if len(group) == 1 else f"{label} ({len(group)} runs)"
             colour = f"C{labels.index(label)}"
             both.plot(steps, positive, color=colour)
             both.plot(steps, negative, "--", color=colour)

@@ -57,6 +57,20 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
 
 
+def test_figures_do_not_pass_one_run_off_as_a_mean(make_run, tmp_path):
+    def legends():
+        figures = draw_results.figures(tmp_path)
+        names = figures["representation"].axes[1].get_legend().get_texts()
+        return figures["alien"].legends[0].get_title().get_text(), [n.get_text() for n in names]
+
+    record([make_run("RCRL", 100, 800), make_run("ERainbow-sa", 100, 500)], tmp_path)
+    assert legends() == ("", ["RCRL (one run)", "ERainbow-sa (one run)"])
+    record([make_run("RCRL", 101, 900)], tmp_path)
+    title, names = legends()
+    assert title.startswith("Mean over seeds")
+    assert names == ["RCRL (2 runs)", "ERainbow-sa (one run)"]
+
+
 def test_each_task_has_its_own_budget(make_run, tmp_path):
     longer = {"task": "pong", "end": 800_000, "env_steps": 800_000, "run_id": "longer"}
     runs = [make_run("ERainbow-sa", 100, 500), make_run("RCRL", 100, 800)]
