@@ -121,6 +121,15 @@ def curl_view(images: Tensor, *, generator: torch.Generator) -> Tensor:
     return random_crop(padded, 84, generator=generator)
 
 
+def _curl_head(features: int) -> nn.Module:
+    first, second = nn.Linear(features, 256), nn.Linear(256, 128)
+    # The reference's start. PyTorch's gives a gradient so large that the clip shrinks Rainbow's.
+    for layer in (first, second):
+        nn.init.uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(first, nn.LayerNorm(256), nn.ReLU(), second, nn.LayerNorm(128))
+
+
 def _aux_losses(
     network: RainbowNetwork, encoder: TensorDictSequential, aux: AuxSettings
 ) -> dict[str, LossModule]:
@@ -135,20 +144,14 @@ def _aux_losses(
             pairing=aux.pairing,
         )
     if aux.uses("curl"):
-        head = nn.Sequential(
-            nn.Linear(features, 256),
-            nn.LayerNorm(256),
-            nn.ReLU(),
-            nn.Linear(256, 128),
-            nn.LayerNorm(128),
-        )
         losses["curl"] = CURLLoss(
             encoder,
             features,
             augmentation=None,
-            head=head,
+            head=_curl_head(features),
             head_features=128,
             momentum=aux.curl_momentum,
+            logit_scale=0.1,  # As in aravindsrinivas/curl_rainbow.
         )
         losses["curl"].set_keys(query=("query_view", "features"))
     return losses

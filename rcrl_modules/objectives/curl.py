@@ -37,6 +37,7 @@ class CURLLoss(LossModule):
             batch already: the query as "features", and the key's images under "key_view".
         head: maps features to `head_features` before they are compared.
         momentum: the share of the key encoder that each step keeps.
+        logit_scale: multiplies the logits. CURL's code has 1 in control and 0.1 on Atari.
         reduction: "mean", "sum" or "none".
 
     Examples:
@@ -72,11 +73,13 @@ class CURLLoss(LossModule):
         head: nn.Module | None = None,
         head_features: int | None = None,
         momentum: float = 0.95,
+        logit_scale: float = 1.0,
         reduction: str = "mean",
     ) -> None:
         super().__init__()
         check_module("encoder", encoder)
         check_range("momentum", momentum, 0, 1)
+        check_range("logit_scale", logit_scale, 0)
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.encoder = encoder
         self.head = nn.Identity() if head is None else head
@@ -87,6 +90,7 @@ class CURLLoss(LossModule):
         self.in_features = in_features
         self.augmentation = augmentation
         self.momentum = momentum
+        self.logit_scale = logit_scale
         self.reduction = reduction
         self.out_keys = ["loss_curl"]
 
@@ -107,7 +111,7 @@ class CURLLoss(LossModule):
             query = self._encode(self.encoder, tensordict)
         with torch.no_grad():
             key = self.key_head(self._encode(self.key_encoder, tensordict))
-        loss = bilinear_cross_entropy(self.head(query), key, self.bilinear)
+        loss = bilinear_cross_entropy(self.logit_scale * self.head(query), key, self.bilinear)
         loss = self._reduce_loss(loss.view(tensordict.shape), tensordict=tensordict)
         return TensorDict({"loss_curl": loss}, batch_size=loss.shape)
 

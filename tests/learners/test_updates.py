@@ -173,6 +173,24 @@ def test_rainbow_picks_the_next_action_online_and_values_it_with_the_target():
     torch.testing.assert_close(batch["td_error"], -(wanted * logits.log_softmax(-1)).sum(-1))
 
 
+@pytest.mark.parametrize(("game", "weight"), [("ms_pacman", 1.0), ("pong", 0.01)])
+def test_atari_curl_is_a_plain_cross_entropy_between_two_views(game, weight):
+    experiment = warmed_up(*RAINBOW, "aux=rcrl_curl", f"task={game}")
+    learner, curl = experiment.learner, experiment.learner.loss.aux_losses["curl"]
+    batch = learner.views(experiment.replay.sample(16))
+    images = [batch[view]["observation"] for view in ("query_view", "key_view")]
+    assert not torch.equal(*images)
+    assert not any(torch.equal(view, batch["observation"]) for view in images)
+    for layer in (curl.head[0], curl.head[3]):
+        assert layer.weight.mean().item() == pytest.approx(0.5, abs=0.01)
+        layer.weight.data -= 0.5  # As it starts, the head gives all images nearly the same output.
+    curl.key_head.load_state_dict(curl.head.state_dict())
+    query, key = (curl.head(learner.network.features(view)).double() for view in images)
+    logits = 0.1 * query @ curl.bilinear.double() @ key.T
+    expected = (logits.logsumexp(1) - logits.diagonal()).mean().item()
+    assert learner.loss(batch)["loss_curl"].item() == pytest.approx(weight * expected, rel=1e-4)
+
+
 def test_rainbow_redraws_both_noises_and_copies_its_target_on_time():
     experiment = warmed_up(*RAINBOW, "agent.target_every=3")
     loss, network = experiment.learner.loss, experiment.learner.network
