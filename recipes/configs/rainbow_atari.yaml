@@ -7,6 +7,7 @@ defaults:
   - preset: paper
   - rainbow_atari: ${preset}
   - method: null
+  - form: null
   - sweep: null
   - override hydra/env: ${hydra/launcher}
   - override hydra/job_logging: none

@@ -7,6 +7,7 @@ defaults:
   - sac_dmc: ${preset}
   - obs: pixels
   - method: null
+  - form: null
   - sweep: null
   - override hydra/env: ${hydra/launcher}
   - override hydra/job_logging: none

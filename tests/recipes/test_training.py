@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from commands import call_main, read_csv, run_script
 from rcrl_modules.training.advice import advice
 from rcrl_recipes.compose import compose_experiment, compose_settings
+from rcrl_recipes.folders import run_path
 
 CARTPOLE = ("preset=smoke", "task=cartpole-swingup", "device=cpu", "env_steps=480")
 
@@ -107,6 +108,14 @@ def test_curls_weight_depends_on_the_game_and_its_runs_are_still_one_method(tmp_
         call_main("rcrl_rainbow_atari", f"task={game}", "method=curl", *tiny)
     call_main("report", tmp_path, "--out", tmp_path / "report")
     assert {row["method"] for row in read_csv(tmp_path / "report/summary.csv")} == {"CURL"}
+
+
+@pytest.mark.parametrize("recipe", ["sac_dmc", "rainbow_atari"])
+@pytest.mark.parametrize("preset", ["paper", "cpu"])
+def test_one_override_selects_the_published_form_in_a_folder_of_its_own(recipe, preset):
+    run = compose_settings(recipe, f"preset={preset}", "form=published")
+    assert (run.aux.pairing, run.aux.weight, run.aux.gradient_ratio) == ("triplet", 1, None)
+    assert run_path(run, ["form=published"]).parent.name == "form=published"
 
 
 def test_whole_numbers_may_have_an_exponent():
