@@ -13,11 +13,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from benchmarks.record_runs import RESULTS, Row, as_override, read_rows, settings_of
+from benchmarks.record_runs import (
+    RESULTS,
+    Row,
+    as_override,
+    check_agreement,
+    read_rows,
+    run_name,
+    settings_of,
+)
 from rcrl_modules.analysis.markup import Table, markdown_table
 from rcrl_modules.analysis.methods import Method, read_methods
 from rcrl_modules.analysis.report_figures import learning_curves
 from rcrl_modules.analysis.representation_plots import cosine_figure
+from rcrl_modules.analysis.runs import Run
 from rcrl_modules.analysis.suites import ATARI
 from rcrl_modules.checks import SettingError
 from rcrl_modules.training.run_folder import dotted
@@ -29,8 +38,10 @@ PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- make results: (\S+) -->\n)(?:(?!<!--).)*(<!-- end -->)?", re.DOTALL)
 INTERVALS = (
-    "Intervals are 95%: Student's for a mean over seeds, Welch's for a difference, and the "
-    "bootstrap's\nin the figures. The curve mean is over all of a run's evaluations."
+    "Intervals are 95%: Student's for a mean over seeds, and Welch's for a difference. The last "
+    "column\npairs the seeds that both methods have, since a seed fixes the first weights and the "
+    "environment.\nThe figures' bands are the bootstrap's, which with 3 seeds span only the lowest "
+    "to the highest.\nThe curve mean is over all of a run's evaluations."
 )
 
 
@@ -42,18 +53,26 @@ def mean_text(scores: Sequence[float]) -> str:
     return f"{mean:,.0f} ± {stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores):,.0f}"
 
 
-def difference_text(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    """With Welch's interval."""
+def difference_text(ours: Sequence[float], theirs: Sequence[float], *, paired: bool = False) -> str:
+    """With Welch's interval, or Student's over the pairs."""
     text = f"{np.mean(ours) - np.mean(theirs):+z,.0f}"
     if min(len(ours), len(theirs)) < 2:
-        return text
-    low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+        return f"{text} (one seed)"
+    test = (
+        stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
+    )
+    low, high = test.confidence_interval()
     return f"{text} ({low:+z,.0f} to {high:+z,.0f})"
+
+
+def _paired_text(ours: list[Run], theirs: list[Run]) -> str:
+    pairs = [(a.score, b.score) for a in ours for b in theirs if a.seed == b.seed]
+    return difference_text(*zip(*pairs, strict=True), paired=True) if pairs else ""
 
 
 def _measures(method: Method, task: str) -> tuple[list[float], list[float]]:
     """By seed: the final score, and the mean of all evaluations."""
-    runs = method.runs[task]
+    runs = sorted(method.runs[task], key=lambda run: int(run.seed))
     return [run.score for run in runs], [np.mean([*run.curve.values()]) for run in runs]
 
 
@@ -84,14 +103,17 @@ def difference_table(by_task: dict[str, list[Method]]) -> str:
     for task, (rcrl, *others) in by_task.items():
         for other in others if rcrl.name == "RCRL" else ():
             pairs = zip(_measures(rcrl, task), _measures(other, task), strict=True)
-            body.append([f"{other.name}, {task}", *(difference_text(*pair) for pair in pairs)])
-    return _table(["RCRL minus", "Final score", "Curve mean"], body)
+            cells = [difference_text(*pair) for pair in pairs]
+            paired = _paired_text(rcrl.runs[task], other.runs[task])
+            body.append([f"{other.name}, {task}", *cells, paired])
+    return _table(["RCRL minus", "Final score", "Curve mean", "Final score, paired by seed"], body)
 
 
 def tuning_table(rows: list[Row]) -> str:
     body = [
         [
-            f"{row['method']}, {row['task']}, seed {row['seed']}",
+            run_name(row),
+            settings_of(row)["preset"],
             " ".join(_changed_settings(row)),
             f"{int(row['env_steps']):,}",
             f"{float(row['score']):,.0f}",
@@ -99,7 +121,8 @@ def tuning_table(rows: list[Row]) -> str:
         ]
         for row in rows
     ]
-    return _table(["Run", "Settings unlike the preset's", "Env steps", "Score", "Minutes"], body)
+    header = ["Run", "Preset", "Settings unlike the preset's", "Env steps", "Score", "Minutes"]
+    return _table(header, body)
 
 
 def settings_table(rows: list[Row]) -> str:
@@ -141,6 +164,7 @@ def _changed_settings(row: Row) -> list[str]:
 
 def blocks(results: Path = RESULTS) -> dict[str, str]:
     """The Markdown for each place that a page may mark."""
+    check_agreement(results)
     by_task = reported(results)
     tables = {task: score_table(group, task) for task, group in by_task.items()}
     parts = [f"### {task}\n\n{tables[task]}![Curves](figures/{task}.png)\n" for task in tables]

@@ -7,18 +7,19 @@ is never replaced. A tuning run may have been given up, and is replaced if it ha
 """
 
 import argparse
-import csv
 import json
+import re
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from rcrl_modules.analysis.runs import Run, read_metrics, read_run_folder
+from rcrl_modules.analysis.spreadsheet import read_sheet
 from rcrl_modules.analysis.suites import SUITE_OF
 from rcrl_modules.checks import SettingError
 from rcrl_modules.training.logs import write_csv
-from rcrl_modules.training.run_folder import dotted, read_config
+from rcrl_modules.training.run_folder import ADDED_SETTINGS, dotted, read_config
 from rcrl_recipes.cli import short_errors
 
 RESULTS = Path(__file__).with_name("results")
@@ -33,12 +34,40 @@ Row = dict[str, Any]
 def read_rows(path: Path) -> list[Row]:
     if not path.exists():
         return []
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    sheet = read_sheet(path)
+    header = [heading.lower() for heading in sheet.header]
+    if missing := [name for name in (*RUN_KEY, "env_steps") if name not in header]:
+        raise sheet.error(sheet.header_line, f"there is no column {missing[0]}")
+
+    def cell(text: str) -> str:
+        has_decimal_comma = sheet.separator == ";" and re.fullmatch(r"-?\d+,\d+(E-?\d+)?", text)
+        return text.replace(",", ".") if has_decimal_comma else text
+
+    return [dict(zip(header, map(cell, cells), strict=True)) for _, cells in sheet.rows]
+
+
+def check_agreement(results: Path) -> None:
+    """A row lost from one file, in a merge say, would drop a seed from a mean without a word."""
+
+    def finals(name: str) -> dict[str, tuple[int, float]]:
+        rows = sorted(read_rows(results / name), key=lambda row: int(row["env_steps"]))
+        return {run_name(row): (int(row["env_steps"]), float(row["score"])) for row in rows}
+
+    runs, scores = finals("runs.csv"), finals("scores.csv")
+    if differing := sorted({name for name, _ in runs.items() ^ scores.items()}):
+        raise SettingError(
+            f"runs.csv and scores.csv in {results} disagree on the final score of "
+            f"{'; '.join(differing)}. Restore them from git, and record any new run again"
+        )
+
+
+def run_name(row: Row) -> str:
+    return "{method}, {task}, seed {seed}".format_map(row)
 
 
 def record(run_dirs: Iterable[Path], results: Path = RESULTS) -> None:
     """Writes nothing unless every run can be added."""
+    check_agreement(results)
     names = ("runs", "scores", "pairs", "tuning")
     tables = {name: read_rows(results / f"{name}.csv") for name in names}
     for run_dir in run_dirs:
@@ -96,17 +125,24 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
         same_method = other["method"] == run.method
         if same_method and other["seed"] == run.seed:
             return f"seed {run.seed} is already reported, from another run. Use a new seed"
-        for name, value in settings_of(other).items():
-            # Curve means are compared across methods, so all are evaluated alike.
-            must_match = name.startswith("eval.") or (same_method and name not in HOW_IT_RAN)
-            if must_match and ours.get(name) != value:
-                theirs = f"{other['method']}'s seed {other['seed']}"
-                return f"it has {name}={ours.get(name)}, and {theirs} has {value}"
+        theirs = settings_of(other)
+        for name in theirs | ours:
+            # A task's methods share one table, so all have one size and are evaluated alike.
+            is_shared = name == "preset" or name.startswith("eval.")
+            must_match = is_shared or (same_method and name not in HOW_IT_RAN)
+            if must_match and ours.get(name) != theirs.get(name):
+                whose = f"{other['method']}'s seed {other['seed']}"
+                return f"it has {name}={ours.get(name)}, and {whose} has {theirs.get(name)}"
     return None
 
 
 def settings_of(row: Row) -> dict[str, str]:
-    return dict(setting.split("=", 1) for setting in row["settings"].split())
+    """With the values in effect for settings that were added after the row was."""
+    settings = dict(setting.split("=", 1) for setting in row["settings"].split())
+    for group, sibling, added in ADDED_SETTINGS:
+        for name, value in added.items() if f"{group}.{sibling}" in settings else ():
+            settings.setdefault(f"{group}.{name}", as_override(value))
+    return settings
 
 
 def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:

@@ -1,5 +1,8 @@
 """From run folders to benchmarks/results/, and from there to the docs."""
 
+import csv
+import re
+
 import pytest
 import yaml
 
@@ -35,7 +38,7 @@ def make_run(tmp_path):
 
 
 def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
-    scores = {"ERainbow-sa": (500, 600, 700), "RCRL": (800, 900, 1000)}
+    scores = {"ERainbow-sa": (600, 500, 700), "RCRL": (800, 900, 1000)}
     runs = [make_run(m, 100 + i, x) for m in scores for i, x in enumerate(scores[m])]
     record(runs, tmp_path)
     record(runs, tmp_path)  # A second time adds nothing.
@@ -76,7 +79,7 @@ def test_each_task_has_its_own_budget(make_run, tmp_path):
     runs = [make_run("ERainbow-sa", 100, 500), make_run("RCRL", 100, 800)]
     record([*runs, make_run("RCRL", 100, 3, **longer)], tmp_path)
     blocks = draw_results.blocks(tmp_path)
-    assert "| ERainbow-sa, alien | \\+300 | \\+150 |" in blocks["reported"]
+    assert "| ERainbow-sa, alien | \\+300 (one seed) | \\+150 (one seed) |" in blocks["reported"]
     assert "| RCRL | 3 |" in blocks["pong"]
 
 
@@ -98,6 +101,8 @@ def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
         ("RCRL", 102, {"shift": 9}, "it has shift=9, and RCRL's seed 100 has 4"),
         ("CURL", 100, {"end": 80_000, "env_steps": 80_000}, "80,000 env_steps, and alien has"),
         ("CURL", 100, {"eval": {"every": 7, "episodes": 1}}, "eval.every=7, and RCRL's seed 100"),
+        ("RCRL", 102, {"newer": 3}, "it has newer=3, and RCRL's seed 100 has None"),
+        ("CURL", 100, {"preset": "cpu"}, "it has preset=cpu, and RCRL's seed 100 has smoke"),
         ("RCRL", 102, {"task": "tennis"}, "tennis is not one of"),
     ],
 )
@@ -107,6 +112,56 @@ def test_only_comparable_runs_are_reported(method, seed, changes, message, make_
     with pytest.raises(SettingError, match=message):
         record([make_run("RCRL", 101, 2), make_run(method, seed, 9, **changes)], tmp_path)
     assert (tmp_path / "scores.csv").read_text() == before
+
+
+def test_a_paired_difference_uses_the_seeds_that_both_have(make_run, tmp_path):
+    ours = [make_run("RCRL", 100 + i, x) for i, x in enumerate((5000, 110, 520, 930))]
+    theirs = [make_run("CURL", 101 + i, x) for i, x in enumerate((100, 500, 900))]
+    record(ours + theirs, tmp_path)
+    # The differences are 10, 20 and 30: 20 ± 4.303 x 10 / sqrt(3).
+    assert "+20 (-5 to +45) |\n" in draw_results.blocks(tmp_path)["reported"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [("scores", "RCRL,alien,101,400000"), ("scores", "RCRL,alien,101"), ("runs", "RCRL,alien,101")],
+)
+def test_a_lost_row_never_drops_a_seed(name, lost, make_run, tmp_path):
+    runs = [make_run("RCRL", 100, 1), make_run("RCRL", 101, 2)]
+    record(runs, tmp_path)
+    path = tmp_path / f"{name}.csv"
+    path.write_text(re.sub(f"{lost}.*\n", "", path.read_text()))
+    with pytest.raises(SettingError, match=r"final score of RCRL, alien, seed 101\."):
+        draw_results.blocks(tmp_path)
+    with pytest.raises(SettingError, match="disagree"):
+        record(runs, tmp_path)
+
+
+@pytest.mark.parametrize(("separator", "point"), [(",", "."), (";", ",")])
+def test_files_saved_by_a_spreadsheet_give_the_same_tables(separator, point, make_run, tmp_path):
+    runs = [make_run("RCRL", seed, seed + 0.5) for seed in (0, 100, 101)]
+    record(runs, tmp_path)
+    clean = draw_results.blocks(tmp_path)
+    for path in tmp_path.glob("*.csv"):
+        header, *rows = csv.reader(path.read_text().splitlines())
+        if path.name == "scores.csv":
+            rows.reverse()
+        rows = [[re.sub(r"^(\d+)\.(\d+)$", rf"\1{point}\2", cell) for cell in row] for row in rows]
+        with path.open("w", newline="", encoding="utf-8-sig") as file:
+            csv.writer(file, delimiter=separator).writerows([header, [], *rows])
+    assert draw_results.blocks(tmp_path) == clean
+    record(runs, tmp_path)
+    assert draw_results.blocks(tmp_path) == clean
+
+
+def test_a_row_from_before_a_setting_existed_stays_comparable(make_run, tmp_path):
+    record([make_run("RCRL", 100, 1)], tmp_path)
+    path = tmp_path / "runs.csv"
+    older, count = re.subn(r" aux\.shuffle_labels=false", "", path.read_text())
+    assert count == 1
+    path.write_text(older)
+    record([make_run("RCRL", 101, 2)], tmp_path)
+    assert len(read_csv(path)) == 2
 
 
 def test_a_redraw_never_takes_prose_with_it():
