@@ -14,9 +14,13 @@ MAX_SCALE = 1e4
 
 
 def fork_features(
-    views: Sequence[Tensor], weights: Sequence[float], ratio: float | None, shares: Tensor
+    views: Sequence[Tensor],
+    others: Sequence[Tensor],
+    weights: Sequence[float],
+    ratios: Sequence[float | None],
+    shares: Tensor,
 ) -> list[Sequence[Tensor]]:
-    """Gives the RL loss, then each auxiliary loss, its own copy of `views`.
+    """Gives the RL loss, then each auxiliary loss, its own copy of `views` and `others`.
 
     Where the copies' gradients meet again, each auxiliary one is scaled to `ratio * weight`
     times the RL gradient's norm (None leaves it as it is), and the proportion that results is
@@ -24,35 +28,42 @@ def fork_features(
 
     Args:
         views: the features of the anchors, the positives and so on.
+        others: their gradients are scaled like the views', and count in no norm.
         weights: one per auxiliary loss, by which the caller has multiplied that loss.
+        ratios: one per auxiliary loss.
         shares: [len(weights)].
     """
-    copies = _Fork.apply(tuple(weights), ratio, shares, *views)
-    return _split(copies, len(views))
+    copies = _Fork.apply(tuple(weights), tuple(ratios), len(views), shares, *views, *others)
+    return _split(copies, len(views) + len(others))
 
 
 class _Fork(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, weights: tuple[float, ...], ratio: float | None, shares: Tensor, *views: Tensor
+        ctx: Any,
+        weights: tuple[float, ...],
+        ratios: tuple[float | None, ...],
+        views: int,
+        shares: Tensor,
+        *tensors: Tensor,
     ) -> tuple[Tensor, ...]:
-        ctx.weights, ctx.ratio, ctx.shares, ctx.views = weights, ratio, shares, len(views)
-        return tuple(view.clone() for _ in range(1 + len(weights)) for view in views)
+        ctx.weights, ctx.ratios, ctx.views, ctx.shares = weights, ratios, views, shares
+        return tuple(tensor.clone() for _ in range(1 + len(weights)) for tensor in tensors)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        total, *auxiliary = _split(gradients, ctx.views)
-        rl_norm = _norm(total)
+        total, *auxiliary = _split(gradients, len(gradients) // (1 + len(ctx.weights)))
+        rl_norm = _norm(total[: ctx.views])
         shares = []
-        for weight, gradient in zip(ctx.weights, auxiliary, strict=True):
-            norm = _norm(gradient)
+        for weight, ratio, gradient in zip(ctx.weights, ctx.ratios, auxiliary, strict=True):
+            norm = _norm(gradient[: ctx.views])
             scale = torch.ones_like(norm)
-            if ctx.ratio is not None:
-                scale = (ctx.ratio * weight * rl_norm / norm.clamp_min(1e-30)).clamp_max(MAX_SCALE)
+            if ratio is not None:
+                scale = (ratio * weight * rl_norm / norm.clamp_min(1e-30)).clamp_max(MAX_SCALE)
             total = [sum_ + scale * part for sum_, part in zip(total, gradient, strict=True)]
             shares.append(scale * norm / rl_norm.clamp_min(1e-30))
         ctx.shares.copy_(torch.stack(shares).detach())
-        return None, None, None, *total
+        return None, None, None, None, *total
 
 
 def _split(tensors: Sequence[Tensor], size: int) -> list[Sequence[Tensor]]:

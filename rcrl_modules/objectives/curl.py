@@ -13,6 +13,7 @@ from torchrl.objectives import LossModule
 
 from rcrl_modules.checks import check_choice, check_module, check_range, read, read_vectors
 from rcrl_modules.data.augment import random_shift
+from rcrl_modules.objectives.targets import move_towards
 
 __all__ = ["CURLLoss"]
 
@@ -104,7 +105,8 @@ class CURLLoss(LossModule):
     @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         if self.training and torch.is_grad_enabled():
-            self._step_key_encoder()
+            move_towards(self.key_encoder, self.encoder, 1 - self.momentum)
+            move_towards(self.key_head, self.head, 1 - self.momentum)
         if self.augmentation is None:
             query = read_vectors(tensordict, self.tensor_keys.query, self.in_features, "features")
         else:
@@ -125,10 +127,3 @@ class CURLLoss(LossModule):
             view.set(key, images)
         expected = "the encoder to write it; set_keys(features=...) names another key"
         return read_vectors(encoder(view), self.tensor_keys.features, self.in_features, expected)
-
-    @torch.no_grad()
-    def _step_key_encoder(self) -> None:
-        keys = [*self.key_encoder.parameters(), *self.key_head.parameters()]
-        queries = [*self.encoder.parameters(), *self.head.parameters()]
-        for key, query in zip(keys, queries, strict=True):
-            key.lerp_(query, 1 - self.momentum)

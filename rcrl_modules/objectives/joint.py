@@ -27,12 +27,17 @@ class JointLoss(LossModule):
         encoder: writes "features", and runs once on the batch and once on each sub-TensorDict
             (such as "positive") whose features a loss reads. The losses then read features.
             Without it, each loss runs its own networks.
-        next_encoder: runs on "next", without gradients, if the RL loss reads encoder outputs
-            there. It defaults to `encoder`. A target copy goes here, and you update it.
+        next_encoder: runs on "next" for the RL loss alone, without gradients, if that loss reads
+            encoder outputs there. It defaults to `encoder`. A target copy goes here, and you
+            update it. An auxiliary loss that reads ("next", "features") gets `encoder`'s.
+        target_encoder: writes "target_features", without gradients, wherever an auxiliary loss
+            reads them and `next_encoder` has not written them.
         weights: multiplies the named auxiliary losses. The default is 1.
         gradient_ratio: scales each auxiliary gradient, where it enters the features, to this
             fraction of the RL gradient's norm, times its weight. It needs `encoder`, losses that
-            all read its features, and one `backward()` on the sum of the losses.
+            all read its features, and one `backward()` on the sum of the losses. A mapping gives
+            the named losses a ratio each. A loss's gradient at any other output of the encoder is
+            scaled by the same factor.
     """
 
     @dataclass
@@ -41,9 +46,11 @@ class JointLoss(LossModule):
 
         Attributes:
             features: the encoder's output that the losses share.
+            target_features: the target encoder's output.
         """
 
         features: NestedKey = "features"
+        target_features: NestedKey = "target_features"
 
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
@@ -56,8 +63,9 @@ class JointLoss(LossModule):
         encoder: TensorDictModuleBase | None = None,
         *,
         next_encoder: TensorDictModuleBase | None = None,
+        target_encoder: TensorDictModuleBase | None = None,
         weights: Mapping[str, float] | None = None,
-        gradient_ratio: float | None = None,
+        gradient_ratio: float | Mapping[str, float | None] | None = None,
     ) -> None:
         super().__init__()
         check_module("encoder", encoder)
@@ -67,15 +75,22 @@ class JointLoss(LossModule):
         for name, weight in self.weights.items():
             check_choice("a key of weights", name, aux_losses)
             check_range(f"weights[{name!r}]", weight, 0)
-        if gradient_ratio is not None:
-            check_range("gradient_ratio", gradient_ratio, 0)
-        if encoder is None and (gradient_ratio is not None or next_encoder is not None):
-            raise ValueError("gradient_ratio and next_encoder need the shared `encoder`")
+        for name in gradient_ratio if isinstance(gradient_ratio, Mapping) else ():
+            check_choice("a key of gradient_ratio", name, aux_losses)
+        if encoder is None and any(
+            x is not None for x in (gradient_ratio, next_encoder, target_encoder)
+        ):
+            raise ValueError(
+                "gradient_ratio, next_encoder and target_encoder need the shared `encoder`"
+            )
         self.rl_loss = rl_loss
         self.aux_losses = nn.ModuleDict(aux_losses)
         self.encoder = encoder
         self.next_encoder = encoder if next_encoder is None else next_encoder
+        self.target_encoder = target_encoder
         self.gradient_ratio = gradient_ratio
+        for ratio in self._ratios:
+            check_range("gradient_ratio", ratio or 0, 0)
         self.register_buffer("_shares", torch.full((len(aux_losses),), torch.nan), persistent=False)
 
     @property
@@ -97,6 +112,7 @@ class JointLoss(LossModule):
             encoded = [(under, self.encoder) for under in self._views]
             if self._reads_next:
                 encoded.append((("next",), self.next_encoder))
+            encoded += [(under, self.target_encoder) for under in self._target_views]
             for under, encoder in encoded:
                 made = _under(under, encoder.out_keys)
                 keys = [key for key in keys if key not in made] + _under(under, encoder.in_keys)
@@ -125,19 +141,58 @@ class JointLoss(LossModule):
         if self.encoder is None:
             return [batch.copy() for _ in self._losses]
         self._check_sharing()
+        rl_next = None
+        if self._reads_next:
+            beside = batch.select("next", strict=False).copy()
         views = self._views
         for under in views:
             _encode(self.encoder, batch, under)
-        if self._reads_next:
-            with torch.no_grad():
-                _encode(self.next_encoder, batch, ("next",))
-        if not self.aux_losses:
-            return [batch]
+        with torch.no_grad():
+            if self._reads_next:
+                _encode(self.next_encoder, beside, ("next",))
+                rl_next = beside["next"]
+            self._add_targets(batch, rl_next)
+        batches = self._fork(batch, views) if self.aux_losses else [batch]
+        if rl_next is not None:
+            batches[0].set("next", rl_next)
+        return batches
+
+    def _add_targets(self, batch: TensorDictBase, rl_next: TensorDictBase | None) -> None:
+        key = self.tensor_keys.target_features
+        for under in self._target_views:
+            if under == ("next",) and rl_next is not None and rl_next.get(key, None) is not None:
+                batch.set(("next", key), rl_next[key])
+            else:
+                _encode(self.target_encoder, batch, under)
+
+    def _fork(self, batch: TensorDictBase, views: list[tuple[str, ...]]) -> list[TensorDictBase]:
+        assert self.encoder is not None
         keys = [unravel_key((*under, self.tensor_keys.features)) for under in views]
+        made = [key for under in views for key in _under(under, self.encoder.out_keys)]
+        wanted = [key for loss in self._losses[1:] for key in loss.in_keys]
+        others = [key for key in made if key in wanted and key not in keys]
         expected = "the encoder to write it; set_keys(features=...) names another key"
-        features = [read(batch, key, expected) for key in keys]
-        forks = fork_features(features, [*self.weights.values()], self.gradient_ratio, self._shares)
-        return [batch.copy().update(dict(zip(keys, fork, strict=True))) for fork in forks]
+        forks = fork_features(
+            [read(batch, key, expected) for key in keys],
+            [read(batch, key, expected) for key in others],
+            [*self.weights.values()],
+            self._ratios,
+            self._shares,
+        )
+        return [batch.copy().update(dict(zip(keys + others, fork, strict=True))) for fork in forks]
+
+    @property
+    def _ratios(self) -> list[float | None]:
+        ratio = self.gradient_ratio
+        return [ratio.get(name) if isinstance(ratio, Mapping) else ratio for name in self.weights]
+
+    @property
+    def _target_views(self) -> list[tuple[str, ...]]:
+        if self.target_encoder is None:
+            return []
+        target = self.tensor_keys.target_features
+        keys = [key for loss in self._losses[1:] for key in _ending_in(target, loss.in_keys)]
+        return list(dict.fromkeys(() if key == target else key[:1] for key in keys))
 
     @property
     def _losses(self) -> list[LossModule]:
@@ -151,16 +206,12 @@ class JointLoss(LossModule):
         return list(dict.fromkeys([(), *nested]))
 
     def _feature_keys(self, loss: LossModule) -> list[NestedKey]:
-        features = self.tensor_keys.features
-        return [
-            key
-            for key in loss.in_keys
-            if key == features or (isinstance(key, tuple) and unravel_key(key[1:]) == features)
-        ]
+        return _ending_in(self.tensor_keys.features, loss.in_keys)
 
     def _check_sharing(self) -> None:
         """A loss that runs its own copy of the encoder would silently escape the balance."""
-        for loss in self._losses if self.gradient_ratio is not None else [self.rl_loss]:
+        ratios = zip(self.aux_losses.values(), self._ratios, strict=True)
+        for loss in [self.rl_loss, *(loss for loss, ratio in ratios if ratio is not None)]:
             if not self._feature_keys(loss):
                 raise ValueError(
                     f"{type(loss).__name__} must read the shared encoder's "
@@ -178,7 +229,16 @@ def _under(prefix: tuple[str, ...], keys: Iterable[NestedKey]) -> list[NestedKey
     return [unravel_key((*prefix, key)) for key in keys]
 
 
+def _ending_in(last: NestedKey, keys: Iterable[NestedKey]) -> list[NestedKey]:
+    """`last` itself, and `last` under any one sub-TensorDict."""
+    return [k for k in keys if k == last or (isinstance(k, tuple) and unravel_key(k[1:]) == last)]
+
+
 def _encode(encoder: TensorDictModuleBase, batch: TensorDictBase, under: tuple[str, ...]) -> None:
     for key in _under(under, encoder.in_keys):
         read(batch, key, "the encoder's input")
-    encoder(batch[under] if under else batch)
+    rows = batch[under] if under else batch
+    if rows.ndim > batch.ndim:  # Such as the next k steps of each row.
+        rows.update(encoder(rows.reshape(-1)).view(rows.shape))
+    else:
+        encoder(rows)

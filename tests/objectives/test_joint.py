@@ -107,3 +107,44 @@ def test_a_loss_with_its_own_encoder_cannot_escape_the_balance_unnoticed():
         run("features", "x", gradient_ratio=0.3)
     with pytest.raises(ValueError, match="must read the shared encoder's 'features'"):
         run("x", "features")
+
+
+def test_online_and_target_features_have_keys_of_their_own():
+    online, target = (
+        TensorDictModule(lambda x, factor=factor: factor * x, ["x"], [key])
+        for factor, key in ((2, "features"), (10, "target_features"))
+    )
+    seen = {}
+
+    class Spy(Linear):
+        def forward(self, batch):
+            seen[self.out_keys[1]] = [
+                (batch[key].flatten()[0].item(), batch[key].requires_grad) for key in self.in_keys
+            ]
+            return super().forward(batch)
+
+    keys = [("next", "features"), ("next", "target_features"), ("future", "features")]
+    loss = JointLoss(
+        Spy("rl", [1.0, 0.0], ["features", ("next", "features")]),
+        {"aux": Spy("aux", [1.0, 0.0], [*keys, "target_features"])},
+        online,
+        next_encoder=TensorDictModule(lambda x: 100 * x, ["x"], ["features"]),
+        target_encoder=target,
+    )
+    x = torch.ones(1, 2, requires_grad=True)
+    future = TensorDict(x=5 * x.expand(1, 4, 2), batch_size=(1, 4))
+    loss(TensorDict(x=x, next={"x": 3 * x}, future=future, batch_size=1))
+    assert seen == {
+        "rl": [(2, True), (300, False)],
+        "aux": [(6, True), (30, False), (10, True), (10, False)],
+    }
+
+
+def test_each_loss_has_its_own_ratio_which_also_scales_the_encoders_other_outputs():
+    encoder = TensorDictModule(lambda x, y: (x, y), ["x", "y"], ["features", "other"])
+    aux = {"a": Linear("a", [0.0, 2.0], ["features", "other"]), "b": Linear("b", [1.0, 0.0])}
+    loss = JointLoss(Linear("rl", [3.0, 4.0]), aux, encoder, gradient_ratio={"a": 0.1})
+    x, y = (torch.ones(1, 2, requires_grad=True) for _ in "xy")
+    out = loss(TensorDict(x=x, y=y, batch_size=1))
+    (out["loss_rl"] + out["loss_a"] + out["loss_b"]).backward()
+    assert (x.grad.tolist(), y.grad.tolist()) == ([[4.0, 4.5]], [[0.0, 0.5]])

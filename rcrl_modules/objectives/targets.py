@@ -1,0 +1,15 @@
+"""Moves a slow copy of a network towards the network."""
+
+import torch
+from torch import nn
+
+
+@torch.no_grad()
+def move_towards(target: nn.Module, source: nn.Module, fraction: float) -> None:
+    """Buffers move too: batch norm's statistics belong to the weights that they were taken with."""
+    for kind in (nn.Module.parameters, nn.Module.buffers):
+        for slow, fast in zip(kind(target), kind(source), strict=True):
+            if slow.is_floating_point():
+                slow.lerp_(fast, fraction)
+            else:
+                slow.copy_(fast)
