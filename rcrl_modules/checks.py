@@ -3,12 +3,9 @@
 import warnings
 from collections.abc import Collection
 
-import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
-
-__all__: list[str] = []
 
 
 class SettingError(ValueError):
@@ -90,8 +87,3 @@ def check_trajectories(reward: Tensor, done: Tensor) -> None:
             stacklevel=3,
         )
     check_finite("reward", reward)
-
-
-def is_eager_cpu_bytes(images: Tensor) -> bool:
-    """Whether a Numba loop can read them. `torch.compile` cannot trace one."""
-    return not torch.compiler.is_compiling() and images.is_cpu and images.dtype == torch.uint8

@@ -4,8 +4,6 @@ from importlib.util import find_spec
 
 from rcrl_modules.checks import SettingError
 
-__all__: list[str] = []
-
 
 def require(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:

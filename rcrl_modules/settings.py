@@ -6,8 +6,6 @@ from typing import Any
 
 from rcrl_modules.checks import SettingError, check_choice, check_range
 
-__all__: list[str] = []
-
 
 def between(low: float, high: float | None = None, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"range": (low, high)})

@@ -11,8 +11,6 @@ import torch
 
 from rcrl_modules.checks import SettingError
 
-__all__: list[str] = []
-
 # Of config.yaml, checkpoints and policies. Raising it needs a migration and a stored sample.
 FORMAT_VERSION = 1
 

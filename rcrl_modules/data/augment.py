@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rcrl_modules.checks import check_range, is_eager_cpu_bytes
+from rcrl_kernels._pixels import is_eager_cpu_bytes
+from rcrl_modules.checks import check_range
 
 __all__ = ["center_crop", "random_crop", "random_shift"]
 
@@ -49,7 +50,7 @@ def _random_window(
 
     rows, columns = coordinates(height, size[0]), coordinates(width, size[1])
     if is_eager_cpu_bytes(images):
-        from rcrl_modules.data.windows import copy_windows  # It imports Numba.
+        from rcrl_kernels._windows import copy_windows  # It imports Numba.
 
         return copy_windows(images, rows, columns)
     positions = (rows[..., None] * width + columns[..., None, :]).flatten(-2)

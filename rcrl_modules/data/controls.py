@@ -8,8 +8,6 @@ from torch import Tensor
 
 from rcrl_modules.data.segments import SegmentCounter
 
-__all__: list[str] = []
-
 
 class FixedLengthCounter(SegmentCounter):
     """Closes a segment every `length` steps and at a boundary, whatever the rewards."""

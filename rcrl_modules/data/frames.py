@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-__all__: list[str] = []
-
 
 class FrameRing:
     """Frames are numbered from 0 as they arrive, and a stack is named by its newest frame."""

@@ -7,8 +7,6 @@ and no window ever crosses the write cursor.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-__all__: list[str] = []
-
 
 class Step(NamedTuple):
     frame: int

@@ -17,8 +17,6 @@ from rcrl_modules.data.n_step import Step, pop_complete_windows
 from rcrl_modules.data.pairs import SegmentPairs
 from rcrl_modules.data.segment_index import SegmentIndex
 
-__all__: list[str] = []
-
 # An episode's first stack is stored whole. This room suits episodes of 100 agent steps or more;
 # with shorter ones the ring grows.
 SPARE_FRAMES = 0.05

@@ -14,8 +14,6 @@ from rcrl_modules.envs.simulator import Outcome, match_task
 from rcrl_modules.extras import require
 from rcrl_modules.settings import between
 
-__all__: list[str] = []
-
 SIZE = 84
 NOOP = 0  # The emulator's own number for it. A game's minimal action set may start elsewhere.
 TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}  # Loading one ends the process.

@@ -14,8 +14,6 @@ from rcrl_modules.envs.simulator import Outcome, match_task
 from rcrl_modules.extras import require
 from rcrl_modules.settings import between
 
-__all__: list[str] = []
-
 USUAL_ACTION_REPEAT = {"cartpole": 8, "finger": 2, "walker": 2}  # Elsewhere it is 4.
 NO_RENDERER = (
     "dm_control cannot render ({error}). Without a screen it needs EGL: "

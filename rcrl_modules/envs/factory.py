@@ -6,8 +6,6 @@ from rcrl_modules.envs.atari import AtariSettings, AtariSimulator
 from rcrl_modules.envs.dmc import DMCSettings, DMCSimulator
 from rcrl_modules.envs.simulator import Simulator
 
-__all__: list[str] = []
-
 
 def make_simulator(suite: str, task: str, settings: dict[str, Any], **others: Any) -> Simulator:
     if suite == "atari":

@@ -15,8 +15,6 @@ from torchrl.envs import EnvBase
 from rcrl_modules.checks import DivergedError, SettingError
 from rcrl_modules.seeds import derive_seed
 
-__all__: list[str] = []
-
 
 class Outcome(NamedTuple):
     reward: float

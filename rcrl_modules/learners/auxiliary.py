@@ -15,8 +15,6 @@ from rcrl_modules.objectives.rcrl import PAIRINGS
 from rcrl_modules.seeds import make_generator
 from rcrl_modules.settings import between, one_of
 
-__all__: list[str] = []
-
 AUX_NAMES = ("none", "rcrl", "curl", "rcrl_curl")
 # Called as augmentation(images, generator=...).
 Augmentation = Callable[..., Tensor]

@@ -15,8 +15,6 @@ from rcrl_modules.models.discriminator import PairDiscriminator
 from rcrl_modules.models.policy import Network
 from rcrl_modules.objectives.joint import JointLoss
 
-__all__: list[str] = []
-
 Step = Callable[[TensorDictBase], TensorDictBase]
 
 SWEEP_EVERY = 100  # Updates. Adam's decay of 0.9 takes 130 from NEGLIGIBLE to a subnormal float.

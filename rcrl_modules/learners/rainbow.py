@@ -23,8 +23,6 @@ from rcrl_modules.objectives.rcrl import RCRLLoss
 from rcrl_modules.seeds import own_stream
 from rcrl_modules.settings import between
 
-__all__: list[str] = []
-
 
 @dataclass(kw_only=True)
 class RainbowSettings:

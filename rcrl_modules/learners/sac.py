@@ -24,8 +24,6 @@ from rcrl_modules.objectives.sac import FeatureSACLoss
 from rcrl_modules.seeds import own_stream
 from rcrl_modules.settings import between
 
-__all__: list[str] = []
-
 
 @dataclass(kw_only=True)
 class SACSettings:

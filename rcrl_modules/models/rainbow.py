@@ -7,10 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rcrl_modules.models.pixels import arranged_floats, channels_last_floats, suits_patch_product
+from rcrl_kernels._pixels import arranged_floats, channels_last_floats, suits_patch_product
 from rcrl_modules.settings import between, one_of
-
-__all__: list[str] = []
 
 
 @dataclass(kw_only=True)
@@ -47,7 +45,7 @@ class DataEfficientConvs(nn.Module):
     def forward(self, prepared: Tensor) -> Tensor:
         weight, bias = self.first.weight / 255, self.first.bias
         if prepared.dtype == torch.uint8:
-            from rcrl_modules.models.patch_product import PatchProduct  # It imports Numba.
+            from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
 
             x = PatchProduct.apply(prepared, _patches, weight, bias)
         else:

@@ -10,12 +10,10 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.nn.functional import conv2d, softplus
 
+from rcrl_kernels._pixels import Arrangement, channels_last_floats, suits_patch_product
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.augment import center_crop
-from rcrl_modules.models.pixels import Arrangement, channels_last_floats, suits_patch_product
 from rcrl_modules.settings import between
-
-__all__: list[str] = []
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -67,7 +65,7 @@ class PixelConvs(nn.Module):
         weight, bias, stride = self._first_weight(), self.first.bias, self.first.stride[0]
         if not suits_patch_product(images, len(weight)):
             return conv2d(channels_last_floats(images), weight, bias, stride).relu_()
-        from rcrl_modules.models.patch_product import PatchProduct  # It imports Numba.
+        from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
 
         x = PatchProduct.apply(images, _windows(stride), weight.flatten(1), bias)
         side = (self.size - 3) // stride + 1

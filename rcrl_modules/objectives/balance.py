@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-__all__: list[str] = []
-
 # A saturated discriminator has almost no gradient, and scaling that up without limit feeds the
 # encoder noise. Under SAC, RCRL's share can be 0.05%, so the limit has to be this high.
 MAX_SCALE = 1e4

@@ -12,8 +12,6 @@ from torchrl.objectives import LossModule
 from rcrl_modules.checks import check_choice, read, read_per_row
 from rcrl_modules.models.rainbow import DuelingHead
 
-__all__: list[str] = []
-
 
 def project(probabilities: Tensor, reward: Tensor, discount: Tensor, support: Tensor) -> Tensor:
     """The distribution of reward + discount * Z on evenly spaced atoms (Bellemare et al., 2017).

@@ -3,8 +3,6 @@
 from tensordict import TensorDict, TensorDictBase
 from torchrl.objectives import SACLoss
 
-__all__: list[str] = []
-
 
 class FeatureSACLoss(SACLoss):
     """Lets the critic's gradient reach the features, and never the actor's.

@@ -14,8 +14,6 @@ from rcrl_modules.tabular.learning import brute_force, fit_table, search, tally
 from rcrl_modules.tabular.mdp import MDP
 from rcrl_modules.tabular.sampling import sample_pairs, sample_tallies
 
-__all__: list[str] = []
-
 Rows = list[dict[str, Any]]
 DELTA = 0.05
 MAX_ROLLED_OUT = 10**6  # pairs; these take about a second

@@ -9,8 +9,6 @@ from matplotlib.ticker import PercentFormatter
 
 from rcrl_modules.tabular.claims import MAX_ROLLED_OUT, Rows
 
-__all__: list[str] = []
-
 
 def write_table(title: str, checks: dict[str, Rows], path: Path) -> None:
     """Prints the rows of each named MDP as one Markdown table, and saves them as CSV."""

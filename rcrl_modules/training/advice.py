@@ -4,8 +4,6 @@ from statistics import fmean
 
 from rcrl_modules.training.logs import Row
 
-__all__: list[str] = []
-
 # The default threshold for control gives segments of 2 steps, or 50%, under a perfect policy.
 MOSTLY_SELF_PAIRS = 0.6
 PATIENCE_UPDATES = 2000

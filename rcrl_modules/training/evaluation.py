@@ -10,8 +10,6 @@ from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.models.policy import Policy
 from rcrl_modules.seeds import own_stream
 
-__all__: list[str] = []
-
 
 def play_episode(
     policy: Policy, env: SimulatorEnv, seed: int, epsilon: float | None = None

@@ -13,8 +13,6 @@ from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.learners.base import Learner
 from rcrl_modules.training.settings import RunSettings
 
-__all__: list[str] = []
-
 
 class Experiment:
     """Steps the environment itself, because a TorchRL collector's state cannot be restored exactly.

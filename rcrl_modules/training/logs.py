@@ -16,8 +16,6 @@ from torchrl.record.loggers import Logger, get_logger
 from rcrl_modules.checks import DivergedError
 from rcrl_modules.storage import replacing
 
-__all__: list[str] = []
-
 Row = dict[str, float]
 
 

@@ -24,8 +24,6 @@ from rcrl_modules.training.logs import RunLog, open_logger
 from rcrl_modules.training.run_folder import RunFolder
 from rcrl_modules.training.settings import RunSettings
 
-__all__: list[str] = []
-
 PROBE_PAIRS = 128
 Stop = Callable[[], signal.Signals | None]
 

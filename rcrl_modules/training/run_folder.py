@@ -26,8 +26,6 @@ from rcrl_modules.storage import (
     save_tensors,
 )
 
-__all__: list[str] = []
-
 PACKAGES = ("rcrl", "torch", "torchrl", "tensordict", "triton", "numba", "numpy")
 SIMULATORS = ("dm_control", "mujoco", "ale-py")
 RESULTS = ("eval.csv", "policy.pt", "curve.png", "metrics.csv")

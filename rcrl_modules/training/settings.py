@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from rcrl_modules.learners.auxiliary import AuxSettings
 from rcrl_modules.settings import between, one_of
 
-__all__: list[str] = []
-
 
 @dataclass(kw_only=True)
 class ReplaySettings:

@@ -9,8 +9,6 @@ import numpy as np
 
 from rcrl_modules.storage import replacing
 
-__all__: list[str] = []
-
 
 @contextmanager
 def write_video(path: Path, frames_per_second: float) -> Iterator[Callable[[np.ndarray], None]]:

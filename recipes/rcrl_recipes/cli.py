@@ -8,8 +8,6 @@ import torch
 
 from rcrl_modules.checks import SettingError
 
-__all__: list[str] = []
-
 
 @contextmanager
 def short_errors() -> Iterator[None]:

@@ -6,8 +6,6 @@ from importlib import import_module
 from rcrl_modules.extras import require
 from rcrl_recipes.cli import short_errors
 
-__all__: list[str] = []
-
 PLOT = ("matplotlib", "yaml")
 RECIPES = (*PLOT, "av", "filelock", "hydra", "psutil", "tqdm")
 LAUNCHERS = ("joblib", "submitit")

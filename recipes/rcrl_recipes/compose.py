@@ -12,8 +12,6 @@ from rcrl_recipes.cli import find_device
 from rcrl_recipes.launch import parse_settings
 from rcrl_recipes.memory import keep_freed_memory
 
-__all__: list[str] = []
-
 
 def compose_settings(recipe: str, *overrides: str) -> Any:
     """`recipe` is "sac_dmc" or "rainbow_atari", and the overrides are as on the command line."""

@@ -8,8 +8,6 @@ from typing import Any
 from rcrl_modules.training.run_folder import dotted, read_config
 from rcrl_modules.training.settings import RunSettings
 
-__all__: list[str] = []
-
 # What control's `cpu` preset has been in earlier releases.
 EARLIER_CPU_DEFAULTS: dict[str, list[Any]] = {
     "replay.n_step": [1],

@@ -10,8 +10,6 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from rcrl_modules.checks import SettingError
 from rcrl_modules.training.settings import RunSettings
 
-__all__: list[str] = []
-
 # Overrides that the other parts of the default path spell out.
 IN_THE_PATH = ("task", "seed", "preset", "method", "aux", "obs", "network", "output_root")
 # Overrides that leave the default path alone. Any other becomes part of it.

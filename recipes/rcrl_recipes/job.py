@@ -20,8 +20,6 @@ from rcrl_recipes.folders import read_overrides
 from rcrl_recipes.ledger import Entry, Ledger, State
 from rcrl_recipes.signals import STOP_SIGNALS, StopRequest, stop_when
 
-__all__: list[str] = []
-
 # A launcher copies a script's Settings class to its jobs. A copy of MISSING would be a default.
 copyreg.pickle(type(dataclasses.MISSING), lambda _: (getattr, (dataclasses, "MISSING")))
 

@@ -30,8 +30,6 @@ from rcrl_recipes.memory import keep_freed_memory
 from rcrl_recipes.signals import StopRequest, stop_when
 from rcrl_recipes.threads import usable_threads
 
-__all__: list[str] = []
-
 Settings = TypeVar("Settings", bound=RunSettings)
 
 # Not files like the other groups, because Windows cannot check out a folder named "aux".

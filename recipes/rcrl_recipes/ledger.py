@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-__all__: list[str] = []
-
 State = Literal["finished", "already finished", "failed", "stopped", "running"]
 
 

@@ -3,8 +3,6 @@
 import ctypes
 import platform
 
-__all__: list[str] = []
-
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 

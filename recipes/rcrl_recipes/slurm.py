@@ -9,8 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-__all__: list[str] = []
-
 
 def requeue_signals() -> list[signal.Signals]:
     """In a submitit job, the signal that warns of a time limit or a pre-emption."""

@@ -25,8 +25,6 @@ from rcrl_recipes.ledger import Ledger, Plan
 from rcrl_recipes.signals import POLL_SECONDS, STOP_SIGNALS
 from rcrl_recipes.threads import share_of_threads
 
-__all__: list[str] = []
-
 AGAIN = "The same command skips the finished runs and continues the others."
 
 

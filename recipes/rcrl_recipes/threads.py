@@ -4,8 +4,6 @@ import os
 
 import torch
 
-__all__: list[str] = []
-
 
 def usable_threads() -> int:
     """PyTorch's choice, within Slurm's allocation. Not every cluster hides the other cores."""

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import conv2d
 
-from rcrl_modules.models.pixels import channels_last_floats
+from rcrl_kernels._pixels import channels_last_floats
 from rcrl_modules.models.rainbow import DataEfficientConvs, NoisyLinear, RainbowNetwork
 from rcrl_modules.models.sac import PixelConvs, SACArchitecture, TanhGaussian
 from rcrl_recipes.compose import compose_settings

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rcrl_modules.checks import is_eager_cpu_bytes
-
-__all__: list[str] = []
-
 # Any function that only moves or drops the pixels of [B, ...], each image alike.
 Arrangement = Callable[[Tensor], Tensor]
+
+
+def is_eager_cpu_bytes(images: Tensor) -> bool:
+    """Whether a Numba loop can read them. `torch.compile` cannot trace one."""
+    return not torch.compiler.is_compiling() and images.is_cpu and images.dtype == torch.uint8
 
 
 def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:

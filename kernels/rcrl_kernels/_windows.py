@@ -5,8 +5,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-__all__: list[str] = []
-
 
 def copy_windows(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """[..., C, H, W] at each image's `rows` [..., h] and `columns` [..., w] -> [..., C, h, w]."""

@@ -16,9 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from rcrl_modules.models.pixels import Arrangement
-
-__all__: list[str] = []
+from rcrl_kernels._pixels import Arrangement
 
 SUMS = 64  # A tile's floats: half of AVX2's registers. One row of outputs is one LLVM vector.
 
@@ -26,7 +24,7 @@ SUMS = 64  # A tile's floats: half of AVX2's registers. One row of outputs is on
 class PatchProduct(torch.autograd.Function):
     """Equals `linear(arrange(images).flatten(0, -2).float(), weight, bias).relu()`.
 
-    `arrange` must cut patches of one shape, and `pixels.suits_patch_product` must hold.
+    `arrange` must cut patches of one shape, and `_pixels.suits_patch_product` must hold.
     """
 
     @staticmethod
