@@ -1,7 +1,9 @@
 """Input checks whose errors name the key or setting, and what was expected."""
 
+import sys
 import warnings
 from collections.abc import Collection
+from functools import cache
 
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -14,6 +16,20 @@ class SettingError(ValueError):
 
 class DivergedError(RuntimeError):
     """A loss, a weight or an action is no longer finite."""
+
+
+@cache
+def warn(message: str) -> None:
+    """Once in a process, in the form of a run's other warnings."""
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+class Stopped(KeyboardInterrupt):
+    """A run has written its checkpoint and stopped, at the request of a signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -11,8 +11,9 @@ import torch
 
 from rcrl_modules.checks import SettingError
 
-# Of config.yaml, checkpoints and policies. Raising it needs a migration and a stored sample.
-FORMAT_VERSION = 1
+# Of config.yaml, checkpoints and policies. Raising it needs a migration in compat.py, and
+# a stored sample.
+FORMAT_VERSION = 2
 
 
 class DamagedFileError(SettingError):
@@ -43,7 +44,7 @@ def check_format_version(content: dict[str, Any], path: Path) -> None:
 def save_tensors(content: dict[str, Any], path: Path) -> None:
     with replacing(path) as unfinished, unfinished.open("wb") as file:
         try:
-            torch.save({"format_version": FORMAT_VERSION, **content}, file)
+            torch.save(content | {"format_version": FORMAT_VERSION}, file)
         except RuntimeError as error:  # How torch reports that the file took no more bytes.
             raise OSError(f"cannot write {path}: {error.__context__ or error}") from error
 

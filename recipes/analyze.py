@@ -8,13 +8,13 @@ import csv
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from rcrl_modules import load_policy
 from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
 from rcrl_modules.analysis.runs import read_metrics, read_run_folder
 from rcrl_modules.checks import check_range
 from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
+from rcrl_recipes.stored_run import add_code_arguments, open_run
 
 
 @short_errors()
@@ -26,12 +26,13 @@ def main() -> None:
     )
     parser.add_argument("--episodes", type=int, default=6, help="to play per run; default: 6")
     parser.add_argument("--horizon", type=int, default=20, help="of the return; default: 20 steps")
+    add_code_arguments(parser)
     args = parser.parse_args()
     check_range("--episodes", args.episodes, 3)
     check_range("--horizon", args.horizon, 1)
 
     configs = {run_dir: read_config(run_dir) for run_dir in args.run_dirs}
-    policies = {run_dir: load_policy(run_dir) for run_dir in configs}
+    opened = {run_dir: open_run(run_dir, args, "simulator") for run_dir in configs}
     curves: dict[str, dict[str, list[Metrics]]] = defaultdict(lambda: defaultdict(list))
     for (run_dir, config), label in zip(configs.items(), labels(list(configs)), strict=True):
         curves[config["task"]][label].append(read_metrics(run_dir))
@@ -41,9 +42,10 @@ def main() -> None:
     rows = [["run", "task", "method", "seed", "r2", "r2_untrained"]]
     for number, (run_dir, config) in enumerate(configs.items(), start=1):
         episodes = fresh_episodes(
-            policies[run_dir],
+            *opened[run_dir],
             args.episodes,
-            threshold=config["aux"]["threshold"],
+            threshold=config.get("segment_threshold", config["aux"]["threshold"]),
+            segment_length=config["aux"]["segment_length"],
             horizon=args.horizon,
             discount=config["agent"]["discount"],
         )

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl.data import Bounded, Categorical, Composite, PrioritizedSampler, Unbounded
+from torchrl.data import Categorical, Composite, PrioritizedSampler, Unbounded
 from torchrl.envs import EnvBase
 
 from rcrl_modules import SegmentCounter
-from rcrl_modules.envs.simulator import Outcome
+from rcrl_modules.envs.simulator import Outcome, Simulator
+from rcrl_modules.envs.spaces import Actions, Spaces
 
 try:
     PrioritizedSampler(1, 1.0, 1.0)
@@ -52,14 +53,16 @@ def counted(**arguments):
     return ScriptedEnv(**arguments).append_transform(SegmentCounter())
 
 
-class CountingSimulator:
+def image_spaces(frame_shape, frame_stack):
+    return Spaces.of_frames(frame_shape, Actions(count=1, discrete=False), frame_stack)
+
+
+class CountingSimulator(Simulator):
     """Its frames count 1, 2, 3... through resets, and its steps follow a list of outcomes."""
 
-    action_spec = Bounded(-1.0, 1.0, (1,))
-    action_repeat = 1
-
     def __init__(self, outcomes, frame_stack, blank_history):
-        self.outcomes, self.frame_stack, self.blank_history = outcomes, frame_stack, blank_history
+        self.outcomes, self.blank_history = outcomes, blank_history
+        self.spaces = image_spaces([1, 2, 2], frame_stack)
         self.steps = self.frames = 0
 
     def reset(self, seed):

@@ -5,11 +5,6 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from rcrl_modules.models.discriminator import PairDiscriminator
-from rcrl_modules.models.policy import Network
-
-__all__: list[str] = []
-
 
 def auc(positive: Tensor, negative: Tensor) -> float:
     """The chance that a positive outscores a negative, with ties as half. NaN if one is empty."""
@@ -20,26 +15,24 @@ def auc(positive: Tensor, negative: Tensor) -> float:
     return (below.double().mean() / 2 / len(negative)).item()
 
 
-@torch.no_grad()
-def pair_metrics(
-    probe: TensorDictBase, network: Network, discriminator: PairDiscriminator | None
-) -> dict[str, float]:
-    """Takes `FrameReplay.sample_probe`. A step paired with itself is too easy, and is left out."""
-    x, y = (
-        network.embed(rows["observation"], rows["action"]) for rows in (probe, probe["positive"])
-    )
-    is_positive = torch.diag(~probe["is_self_pair"])
-    is_negative = probe["segment_id"][:, None] != probe["positive", "segment_id"]
+def pair_masks(pairs: TensorDictBase) -> tuple[Tensor, Tensor]:
+    """The positives and the negatives among all pairs of `FrameReplay.sample_probe`.
+
+    A step paired with itself is too easy, and is left out.
+    """
+    is_negative = pairs["segment_id"][:, None] != pairs["positive", "segment_id"]
+    return torch.diag(~pairs["is_self_pair"]), is_negative
+
+
+def pair_metrics(pairs: TensorDictBase, x: Tensor, y: Tensor) -> dict[str, float]:
+    """`x` and `y` are the embeddings of the anchors and of their positives."""
+    is_positive, is_negative = pair_masks(pairs)
     cosine = normalize(x) @ normalize(y).T
     # Anchors are uniform over rows, so a segment is met in proportion to its length.
-    self_pair_share = probe["segment_length"].reciprocal().mean().item()
-    metrics = {
+    self_pair_share = pairs["segment_length"].reciprocal().mean().item()
+    return {
         "cosine_positive": cosine[is_positive].mean().item(),
         "cosine_negative": cosine[is_negative].mean().item(),
         "segment_length": 1 / self_pair_share,
         "self_pair_share": self_pair_share,
     }
-    if discriminator is not None:
-        scores = discriminator(x, y)
-        metrics["discriminator_auc"] = auc(scores[is_positive], scores[is_negative])
-    return metrics

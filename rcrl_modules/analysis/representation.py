@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.segments import segment_ids
-from rcrl_modules.envs.factory import make_simulator
+from rcrl_modules.data.threshold import choose_threshold
 from rcrl_modules.envs.simulator import SimulatorEnv
-from rcrl_modules.models.policy import Policy
+from rcrl_modules.policy import Policy
 from rcrl_modules.seeds import derive_seed, own_stream
 from rcrl_modules.training.evaluation import play_episode
 
@@ -52,32 +52,43 @@ def horizon_returns(rewards: Tensor, terminal: Tensor, horizon: int, discount: f
 
 @torch.no_grad()
 def fresh_episodes(
-    policy: Policy, count: int, *, threshold: float | None, horizon: int, discount: float
+    policy: Policy,
+    env: SimulatorEnv,
+    count: int,
+    *,
+    threshold: float | str | None,
+    segment_length: int | None,
+    horizon: int,
+    discount: float,
 ) -> list[Episode]:
     """Rewards, segments and terminal steps are as in training."""
-    simulator = make_simulator(**policy.simulator_arguments)
-    env, network = SimulatorEnv(simulator), policy.network
-    atari = simulator.arguments["suite"] == "atari"
-    if threshold is None:
-        threshold = simulator.segment_threshold
+    simulator, network = env.simulator, policy.network
+    assert policy.untrained is not None
     with own_stream(0, "untrained network"):
-        sizes = network.observation_shape, network.actions
-        untrained = type(network)(*sizes, network.architecture).eval()  # type: ignore[arg-type]
+        untrained = policy.untrained().eval()
+    threshold = simulator.segment_threshold if threshold is None else threshold
     episodes = []
     for number in range(count):
         rows = []
         pictures: list[np.ndarray] = []
-        for step in play_episode(policy, env, derive_seed(number, "analysis"), EPSILON):
-            inputs, after = (step["observation"][None], step["action"][None]), step["next"]
+        for step in play_episode(network, env, derive_seed(number, "analysis"), EPSILON):
+            inputs, after = (step["observation"].unsqueeze(0), step["action"][None]), step["next"]
             terminal = after["terminated"] | after["life_lost"]
             rows.append(
                 (after["reward"], terminal, network.embed(*inputs), untrained.embed(*inputs))
             )
-            if number == 0 and len(pictures) < PICTURES:
-                pictures.append(simulator.picture())
+            is_wanted = number == 0 and len(pictures) < PICTURES
+            if is_wanted and (picture := simulator.picture()) is not None:
+                pictures.append(picture)
         rewards, terminal, *embeddings = (torch.cat(column) for column in zip(*rows, strict=True))
-        rewards = rewards.clamp(-1, 1) if atari else rewards
-        segments = segment_ids(rewards, terminal, threshold=threshold)
+        if limit := simulator.reward_limit:
+            rewards = rewards.clamp(-limit, limit)
+        if not isinstance(threshold, int | float):  # The run has not left its warm-up.
+            threshold = choose_threshold(rewards.tolist(), simulator.largest_reward)
+        if segment_length is None:
+            segments = segment_ids(rewards, terminal, threshold=threshold)
+        else:
+            segments = segment_ids(torch.ones_like(rewards), terminal, threshold=segment_length - 1)
         returns = horizon_returns(rewards, terminal, horizon, discount)
         episodes.append(Episode(rewards, segments, returns, embeddings[0], embeddings[1], pictures))
     return episodes

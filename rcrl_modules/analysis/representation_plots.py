@@ -82,8 +82,9 @@ def _mean_curve(group: list[Metrics], column: str) -> tuple[list[int], list[floa
 
 
 def _draw_strip(figure: SubFigure, episode: Episode) -> None:
-    length = min(STRIP_STEPS, len(episode.pictures))
-    windows = episode.segments[: len(episode.pictures)].unfold(0, length, 1)
+    shown = episode.segments[: len(episode.pictures) or None]  # Some tasks have no pictures.
+    length = min(STRIP_STEPS, len(shown))
+    windows = shown.unfold(0, length, 1)
     # A stretch with about four segments shows both what they join and where they part.
     start = int((windows[:, -1] - windows[:, 0] - 3).abs().argmin())
     steps = range(start, start + length)
@@ -100,6 +101,7 @@ def _draw_strip(figure: SubFigure, episode: Episode) -> None:
 
 
 def _draw_frame(axes: Axes, episode: Episode, step: int, colour: str) -> None:
-    axes.imshow(episode.pictures[step])
+    if episode.pictures:
+        axes.imshow(episode.pictures[step])
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(color=colour, linewidth=3)

@@ -11,8 +11,9 @@ from statistics import fmean
 from typing import Any
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.settings import dotted
 from rcrl_modules.storage import DamagedFileError
-from rcrl_modules.training.run_folder import dotted, read_config
+from rcrl_modules.training.run_folder import read_config
 
 __all__: list[str] = []
 

@@ -3,16 +3,16 @@
 The stock wrappers restart the game at a lost life, act at random for no-ops, or cannot be saved.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchrl.data import Categorical
 
-from rcrl_modules.envs.simulator import Outcome, match_task
+from rcrl_modules.envs.simulator import Outcome, Simulator, match_task
+from rcrl_modules.envs.spaces import Actions, Spaces
 from rcrl_modules.extras import require
-from rcrl_modules.settings import between
+from rcrl_modules.settings import setting
 
 SIZE = 84
 NOOP = 0  # The emulator's own number for it. A game's minimal action set may start elsewhere.
@@ -21,43 +21,48 @@ TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}  # Loading one 
 
 @dataclass(kw_only=True)
 class AtariSettings:
-    """recipes/configs/rainbow_atari.yaml explains each."""
+    frame_stack: int = setting(4, 1)
+    action_repeat: int = setting(4, 1)
+    max_noops: int = setting(30, 0)  # Frames without input at the start of a game.
+    episode_env_steps: int = setting(108_000, 1)
+    sticky_actions: float = setting(0.0, 0, 1)  # Each frame's chance to repeat the last action.
 
-    frame_stack: int = between(1)
-    action_repeat: int = between(1)
-    max_noops: int = between(0)
-    episode_env_steps: int = between(1)
+
+def games() -> set[str]:
+    require("atari", "ale_py")
+    from ale_py import roms
+
+    return set(roms.get_all_rom_ids()) - TWO_PLAYERS_ONLY
 
 
 def find_game(name: str) -> str:
     """`ms_pacman`, from `ms_pacman`, `MsPacman` or `ALE/MsPacman-v5`."""
-    require("atari", "ale_py")
-    from ale_py import roms
-
-    return match_task(name, set(roms.get_all_rom_ids()) - TWO_PLAYERS_ONLY)
+    return match_task(name, games())
 
 
-class AtariSimulator:
+class AtariSimulator(Simulator):
     """Plays whole games for raw score: a lost life is only reported."""
 
     blank_history = True
+    reward_limit = 1.0
     segment_threshold = 0.0
 
     def __init__(self, task: str, settings: AtariSettings) -> None:
-        self.arguments = {"suite": "atari", "task": task, "settings": asdict(settings)}
         game = find_game(task)
         from ale_py import ALEInterface, LoggerMode, roms
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._ale = ALEInterface()
         self._ale.setInt("random_seed", 1)
+        # `step` makes actions stick, from the episode's seed. The emulator's own draws ignore it.
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.loadROM(str(roms.get_rom_path(game)))
         self._power_on = self._ale.cloneState(include_rng=True)
         self._actions = self._ale.getMinimalActionSet()
         self._settings = settings
-        self.action_spec = Categorical(len(self._actions))
-        self.action_repeat, self.frame_stack = settings.action_repeat, settings.frame_stack
+        actions = Actions(count=len(self._actions), discrete=True)
+        self.spaces = Spaces.of_frames([1, SIZE, SIZE], actions, settings.frame_stack)
+        self.action_repeat = settings.action_repeat
         self.steps_per_second = 60 / self.action_repeat
         height, width = self._ale.getScreenDims()
         self._screens = np.zeros((2, height, width), np.uint8)
@@ -66,7 +71,8 @@ class AtariSimulator:
     def reset(self, seed: int) -> None:
         self._ale.restoreState(self._power_on)  # Some games carry memory over a plain reset.
         self._ale.reset_game()
-        for _ in range(np.random.default_rng(seed).integers(self._settings.max_noops + 1)):
+        self._chance, self._held = np.random.default_rng(seed), NOOP
+        for _ in range(self._chance.integers(self._settings.max_noops + 1)):
             self._ale.act(NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
@@ -76,7 +82,9 @@ class AtariSimulator:
     def step(self, action: np.ndarray) -> Outcome:
         lives, reward, terminated, truncated = self._ale.lives(), 0.0, False, False
         for frames_left in reversed(range(self.action_repeat)):
-            reward += self._ale.act(self._actions[int(action)])
+            if self._chance.random() >= self._settings.sticky_actions:
+                self._held = self._actions[int(action)]
+            reward += self._ale.act(self._held)
             self._env_steps += 1
             terminated = self._ale.game_over()
             truncated = not terminated and self._env_steps >= self._settings.episode_env_steps

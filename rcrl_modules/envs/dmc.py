@@ -2,17 +2,17 @@
 
 import os
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from torchrl.data import Bounded
 
 from rcrl_modules.checks import SettingError
-from rcrl_modules.envs.simulator import Outcome, match_task
+from rcrl_modules.envs.simulator import Outcome, Simulator, match_task
+from rcrl_modules.envs.spaces import Actions, Spaces
 from rcrl_modules.extras import require
-from rcrl_modules.settings import between
+from rcrl_modules.settings import setting
 
 USUAL_ACTION_REPEAT = {"cartpole": 8, "finger": 2, "walker": 2}  # Elsewhere it is 4.
 NO_RENDERER = (
@@ -24,34 +24,29 @@ NO_RENDERER = (
 
 @dataclass(kw_only=True)
 class DMCSettings:
-    """recipes/configs/sac_dmc.yaml explains each."""
+    frame_stack: int = setting(3, 1)
+    # null: 8 on cartpole, 2 on finger and walker, 4 elsewhere.
+    action_repeat: int | None = setting(None, 1)
+    episode_env_steps: int = setting(1000, 1)
+    fast_render: bool = False  # Drops shadows, reflections and multisampling: another picture.
+    antialias: bool = False  # Keeps multisampling under fast_render, to show motion within a pixel.
 
-    frame_stack: int = between(1)
-    action_repeat: int | None = between(1)
-    episode_env_steps: int = between(1)
-    fast_render: bool
-    antialias: bool = False  # Older policy files lack it.
+
+def dmc_tasks() -> list[str]:
+    return ["-".join(task) for task in _import_suite().ALL_TASKS]
 
 
 def find_dmc_task(name: str) -> str:
-    return match_task(name, ("-".join(task) for task in _import_suite().ALL_TASKS))
+    return match_task(name, dmc_tasks())
 
 
-class DMCSimulator:
+class DMCSimulator(Simulator):
     """Takes actions in [-1, 1], and reports the time limit as a truncation.
 
     With `render_size=None` it gives states in place of pixels.
     """
 
-    blank_history = False
-
     def __init__(self, task: str, settings: DMCSettings, render_size: int | None) -> None:
-        self.arguments = {
-            "suite": "dmc",
-            "task": task,
-            "render_size": render_size,
-            "settings": asdict(settings),
-        }
         domain, name = find_dmc_task(task).split("-")
         # lqr draws its model from this seed, and has no time limit of its own.
         self._env = _import_suite().load(domain, name, task_kwargs={"random": 0})
@@ -59,19 +54,18 @@ class DMCSimulator:
         self._camera_id = 2 if domain == "quadruped" else 0
         self._cameras: dict[int, Any] = {}  # By size. physics.render builds one for every frame.
         self.action_repeat = settings.action_repeat or USUAL_ACTION_REPEAT.get(domain, 4)
-        self.segment_threshold = float(self.action_repeat)  # The most that one agent step earns.
-        self.frame_stack = settings.frame_stack if render_size else 1
+        self.segment_threshold = self.largest_reward = float(self.action_repeat)
+        self.steps_per_second = 1 / (self._env.control_timestep() * self.action_repeat)
         spec = self._env.action_spec()
-        self.action_spec = Bounded(-1.0, 1.0, spec.shape)
         unlimited = spec.maximum >= 1e10  # MuJoCo's infinity
         self._low = np.where(unlimited, -1, spec.minimum)
         self._high = np.where(unlimited, 1, spec.maximum)
         if settings.fast_render and not settings.antialias:
             self._env.physics.model.vis.quality.offsamples = 0
-
-    @property
-    def steps_per_second(self) -> float:
-        return 1 / (self._env.control_timestep() * self.action_repeat)
+        self.reset(0)
+        actions = Actions(count=spec.shape[0], discrete=False)
+        stack = settings.frame_stack if render_size else 1
+        self.spaces = Spaces.of_frames([*self.observe().shape], actions, stack)
 
     def reset(self, seed: int) -> None:
         self._env.task.random.seed(seed)

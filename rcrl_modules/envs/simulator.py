@@ -2,17 +2,20 @@
 
 import difflib
 import re
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
+from torch import Tensor
+from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from rcrl_modules.checks import DivergedError, SettingError
+from rcrl_modules.envs.spaces import WHOLE, Spaces, join_parts
 from rcrl_modules.seeds import derive_seed
 
 
@@ -23,30 +26,35 @@ class Outcome(NamedTuple):
     life_lost: bool = False
 
 
-class Simulator(Protocol):
-    """An episode must follow from its seed and its actions alone."""
+class Simulator(ABC):
+    """One environment, without stacking. An episode should follow from its seed and its actions."""
 
-    arguments: dict[str, Any]  # Plain values, from which `make_simulator` builds it again.
-    action_spec: TensorSpec
-    action_repeat: int
-    frame_stack: int
-    blank_history: bool  # Before an episode's start: zeros, or else its first frame.
-    segment_threshold: float  # What aux.threshold=null means for these rewards.
+    spaces: Spaces
+    action_repeat = 1
+    is_repeatable = True  # Whether that is known to hold.
+    blank_history = False  # Before an episode's start: zeros, or else its first frame.
+    reward_limit: float | None = None  # Training clips each reward to this.
+    largest_reward: float | None = None  # The most that one agent step can earn, where known.
+    segment_threshold: float | None = None  # The suite's own, for aux.threshold=null.
+    steps_per_second: float  # Agent steps in one second of simulated time.
 
-    @property
-    def steps_per_second(self) -> float:
-        """Agent steps in one second of simulated time."""
-
+    @abstractmethod
     def reset(self, seed: int) -> None: ...
 
+    @abstractmethod
     def step(self, action: np.ndarray) -> Outcome:
         """Repeats the action, and sums the rewards. It does not render."""
 
-    def observe(self) -> np.ndarray:
-        """The agent's frame: uint8 [C, H, W], or a float32 state [D]."""
+    @abstractmethod
+    def observe(self) -> np.ndarray | dict[str, Tensor]:
+        """The agent's frame, or one for each part: uint8 [C, H, W], or float32 [D]."""
 
-    def picture(self) -> np.ndarray:
-        """A frame for people: uint8 [H, W, 3]."""
+    def picture(self) -> np.ndarray | None:
+        """A frame for people, uint8 [H, W, 3], if there is anything to see."""
+        return None
+
+    def close(self) -> None:
+        return
 
 
 class SimulatorEnv(EnvBase):
@@ -55,16 +63,12 @@ class SimulatorEnv(EnvBase):
     def __init__(self, simulator: Simulator, seed: int = 0) -> None:
         super().__init__()
         self.simulator = simulator
-        self._frames: deque[torch.Tensor] = deque(maxlen=simulator.frame_stack)
+        self._frames: deque[dict[str, Tensor]] = deque(maxlen=simulator.spaces.frame_stack)
         self._actions: list[np.ndarray] = []
         self._set_seed(seed)
-        observation = self._reset(None)["observation"]
-        self._set_seed(seed)
         flag = Categorical(2, (1,), dtype=torch.bool)
-        self.observation_spec = Composite(
-            observation=Unbounded(observation.shape, dtype=observation.dtype), life_lost=flag
-        )
-        self.action_spec = simulator.action_spec
+        self.observation_spec = Composite(observation=simulator.spaces.spec, life_lost=flag)
+        self.action_spec = simulator.spaces.actions.spec
         self.reward_spec = Unbounded((1,))
         self.done_spec = Composite(done=flag, terminated=flag, truncated=flag)
 
@@ -77,13 +81,17 @@ class SimulatorEnv(EnvBase):
             "frames": list(self._frames),
         }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
+    def restore(self, snapshot: dict[str, Any]) -> bool:
+        """Plays the episode again. Says whether it came to where it was, or else needs a reset."""
         self._seed, self._episodes = snapshot["seed"], snapshot["episodes"]
         self._start_episode()
-        self._actions = list(snapshot["actions"].numpy())
-        for action in self._actions:
-            self.simulator.step(action)
-        self._frames.extend(snapshot["frames"])
+        self._actions = list(snapshot["actions"].numpy().copy())
+        if any(any(self.simulator.step(action)[1:3]) for action in self._actions):
+            return False
+        self._frames.extend({k: v.clone() for k, v in f.items()} for f in snapshot["frames"])
+        if self.simulator.is_repeatable:
+            return True  # Though another machine may render it a little differently.
+        return all(torch.equal(now, self._frames[-1][k]) for k, now in self._observe().items())
 
     def _set_seed(self, seed: int | None) -> None:
         self._seed, self._episodes = seed or 0, 0
@@ -92,12 +100,17 @@ class SimulatorEnv(EnvBase):
         self.simulator.reset(derive_seed(self._seed, f"episode {self._episodes}"))
         self._actions = []
 
+    def _observe(self) -> dict[str, Tensor]:
+        frame = self.simulator.observe()
+        return frame if isinstance(frame, dict) else {WHOLE: torch.from_numpy(frame)}
+
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
         self._episodes += 1
         self._start_episode()
-        frame = torch.from_numpy(self.simulator.observe())
-        history = torch.zeros_like(frame) if self.simulator.blank_history else frame
-        self._frames.extend([history] * self.simulator.frame_stack + [frame])
+        history = frame = self._observe()
+        if self.simulator.blank_history:
+            history = {name: torch.zeros_like(part) for name, part in frame.items()}
+        self._frames.extend([history] * self.simulator.spaces.frame_stack + [frame])
         return self._output(Outcome(0.0, False, False)).exclude("reward")
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -106,13 +119,14 @@ class SimulatorEnv(EnvBase):
             raise DivergedError(f"the action is {action}")
         self._actions.append(action)
         outcome = self.simulator.step(action)
-        self._frames.append(torch.from_numpy(self.simulator.observe()))
+        self._frames.append(self._observe())
         return self._output(outcome)
 
     def _output(self, outcome: Outcome) -> TensorDictBase:
         values = outcome._asdict() | {"done": outcome.terminated or outcome.truncated}
         tensors = {key: torch.tensor([value]) for key, value in values.items()}
-        return TensorDict({**tensors, "observation": torch.cat(list(self._frames))})
+        stacks = {name: torch.cat([f[name] for f in self._frames]) for name in self._frames[0]}
+        return TensorDict({**tensors, "observation": join_parts(stacks)})
 
 
 def match_task(name: str, tasks: Iterable[str]) -> str:

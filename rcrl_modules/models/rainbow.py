@@ -1,4 +1,4 @@
-"""Rainbow's networks: the two encoders, noisy layers and the dueling distributional head."""
+"""Rainbow's networks: noisy layers and the dueling distributional head."""
 
 import math
 from dataclasses import dataclass
@@ -7,73 +7,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rcrl_kernels._pixels import arranged_floats, channels_last_floats, suits_patch_product
-from rcrl_modules.settings import between, one_of
+from rcrl_modules.encoders import NAMES, Choice
+from rcrl_modules.envs.spaces import Observation, Spaces
+from rcrl_modules.models.network import ActionEmbedding, Network
+from rcrl_modules.settings import setting
+
+DEFAULT_LIMIT = 10.0
 
 
 @dataclass(kw_only=True)
 class RainbowArchitecture:
-    """recipes/configs/rainbow_atari.yaml explains each."""
-
-    convs: str = one_of(("data_efficient", "canonical"))
-    action_embedding: bool
-    hidden: int = between(1)
-    atoms: int = between(2)
-    value_limit: float = between(1e-3)
-    noise_scale: float = between(0)
-    evaluation_epsilon: float = between(0, 1)
-
-
-class DataEfficientConvs(nn.Module):
-    """Convolutions 32 5x5/5 and 64 5x5/5 (van Hasselt et al., 2019): [B, C, 84, 84] -> [B, 576].
-
-    With stride = kernel they are matrix products on patches, and read only the top-left 75x75.
-    """
-
-    out_features = 576
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.first = nn.Linear(channels * 5 * 5, 32)
-        self.second = nn.Linear(5 * 5 * 32, 64)
-
-    @staticmethod
-    def prepare(images: Tensor) -> Tensor:
-        """Patches, which online and target networks can share, or images for `PatchProduct`."""
-        return images if suits_patch_product(images, 32) else arranged_floats(images, _patches)
-
-    def forward(self, prepared: Tensor) -> Tensor:
-        weight, bias = self.first.weight / 255, self.first.bias
-        if prepared.dtype == torch.uint8:
-            from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
-
-            x = PatchProduct.apply(prepared, _patches, weight, bias)
-        else:
-            # On a matrix: with more dimensions, an in-place ReLU costs two copies going backward.
-            x = linear(prepared.flatten(0, 2), weight, bias).relu_()
-        return self.second(x.view(-1, self.second.in_features)).relu_().view(len(prepared), -1)
-
-
-def _patches(images: Tensor) -> Tensor:
-    """[B, 3 * 3 large patches, 5 * 5 small ones in each, C * 5 * 5 pixels]."""
-    grid = images[:, :, :75, :75].unflatten(3, (3, 5, 5)).unflatten(2, (3, 5, 5))
-    return grid.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(len(images), 9, 25, -1)
-
-
-class CanonicalConvs(nn.Sequential):
-    """DQN's convolutions (Mnih et al., 2015): [B, C, 84, 84] -> [B, 3136]."""
-
-    out_features = 3136
-
-    def __init__(self, channels: int) -> None:
-        layers: list[nn.Module] = []
-        for shape in ((channels, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
-            layers += [nn.Conv2d(*shape), nn.ReLU()]
-        super().__init__(*layers, nn.Flatten())
-
-    @staticmethod
-    def prepare(images: Tensor) -> Tensor:
-        return channels_last_floats(images).div_(255)
+    convs: str = setting("data_efficient", choices=NAMES)  # The encoder of images.
+    action_embedding: bool = False  # The advantages read features x a learned vector per action.
+    hidden: int = setting(256, 1)  # Of the noisy layer in each stream.
+    atoms: int = setting(51, 2)
+    # The atoms span [-value_limit, value_limit]. null: from the returns of the warm-up.
+    value_limit: float | None = setting(DEFAULT_LIMIT, 1e-3)
+    noise_scale: float = setting(0.1, 0)
+    evaluation_epsilon: float = setting(0.001, 0, 1)
 
 
 class NoisyLinear(nn.Module):
@@ -113,18 +64,6 @@ class NoisyLinear(nn.Module):
         return linear(x, *self.weight_and_bias())
 
 
-class ActionEmbedding(nn.Module):
-    """The state-action embedding for Atari: features times a learned vector per action."""
-
-    def __init__(self, actions: int, features: int) -> None:
-        super().__init__()
-        # Near 1: from N(1, 1) the discriminator learns several times more slowly.
-        self.weight = nn.Parameter(1 + 0.1 * torch.randn(actions, features))
-
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        return features * self.weight.index_select(0, action)
-
-
 class DuelingHead(nn.Module):
     """From features [B, D] to logits over returns, [B, actions, atoms].
 
@@ -144,7 +83,7 @@ class DuelingHead(nn.Module):
         self.embedding = (
             ActionEmbedding(actions, features) if architecture.action_embedding else None
         )
-        limit = architecture.value_limit
+        limit = architecture.value_limit or DEFAULT_LIMIT
         self.register_buffer("support", torch.linspace(-limit, limit, atoms))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -175,28 +114,20 @@ class DuelingHead(nn.Module):
         return bias.baddbmm(weight, hidden.mT).permute(2, 0, 1).contiguous()
 
 
-class RainbowNetwork(nn.Module):
-    """All that acts and embeds: what a policy file holds. In eval mode it has no noise."""
+class RainbowNetwork(Network):
+    """In eval mode it has no noise."""
 
     def __init__(
-        self, observation_shape: list[int], actions: int, architecture: RainbowArchitecture
+        self, spaces: Spaces, architecture: RainbowArchitecture, encoder: Choice | None = None
     ) -> None:
-        super().__init__()
-        self.observation_shape, self.actions = observation_shape, actions
-        self.architecture = architecture
+        super().__init__(spaces, architecture, encoder)
         self.evaluation_epsilon = architecture.evaluation_epsilon
-        convs = CanonicalConvs if architecture.convs == "canonical" else DataEfficientConvs
-        self.convs: CanonicalConvs | DataEfficientConvs = convs(observation_shape[0])
-        self.head = DuelingHead(self.convs.out_features, actions, architecture)
+        self.head = DuelingHead(self.width, self.actions, architecture)
 
-    def features(self, observation: Tensor) -> Tensor:
-        return self.convs(self.convs.prepare(observation))
+    @property
+    def action_embedding(self) -> ActionEmbedding | None:
+        return self.head.embedding
 
-    def forward(self, observation: Tensor) -> Tensor:
+    def forward(self, observation: Observation) -> Tensor:
         """The greedy action, [B]."""
-        return self.head.best_action(self.features(observation))
-
-    def embed(self, observation: Tensor, action: Tensor) -> Tensor:
-        """Without an action embedding, the state's features."""
-        features = self.features(observation)
-        return features if self.head.embedding is None else self.head.embedding(features, action)
+        return self.head.best_action(self.encoder(observation))

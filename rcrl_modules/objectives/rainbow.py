@@ -1,15 +1,13 @@
 """Rainbow's loss: double-Q, n-step C51 with importance weights, on features."""
 
 from copy import deepcopy
-from dataclasses import dataclass
 
 import torch
-from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
-from tensordict.nn import dispatch
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
-from rcrl_modules.checks import check_choice, read, read_per_row
+from rcrl_modules.checks import read_per_row
 from rcrl_modules.models.rainbow import DuelingHead
 
 
@@ -31,77 +29,44 @@ class RainbowLoss(LossModule):
     Unlike TorchRL's `DistributionalDQNLoss` it stays on the device, and it reduces importance
     weights as the reference does: mean(w / max(w) * loss). The caller redraws the noise of
     `head` and `target_head`, and copies one to the other.
+
+    Args:
+        counts_clipping: also writes "clipped_target_share", the targets' mass beyond the atoms.
     """
 
-    @dataclass
-    class _AcceptedKeys:
-        """The keys that `set_keys` can rename.
-
-        Attributes:
-            features: the online encoder's output, at the root and under "next".
-            target_features: the target encoder's output, under "next".
-            action: integer [B].
-            reward: under "next", discounted over the window.
-            terminated: under "next".
-            steps_to_next_obs: the window's length, [B] or [B, 1].
-            priority_weight: optional importance weights.
-            priority: where the cross-entropy goes.
-        """
-
-        features: NestedKey = "features"
-        target_features: NestedKey = "target_features"
-        action: NestedKey = "action"
-        reward: NestedKey = "reward"
-        terminated: NestedKey = "terminated"
-        steps_to_next_obs: NestedKey = "steps_to_next_obs"
-        priority_weight: NestedKey = "priority_weight"
-        priority: NestedKey = "td_error"
-
-    default_keys = _AcceptedKeys
-    tensor_keys: _AcceptedKeys
-
-    def __init__(self, head: DuelingHead, discount: float, *, reduction: str = "mean") -> None:
+    def __init__(self, head: DuelingHead, discount: float, counts_clipping: bool = False) -> None:
         super().__init__()
-        check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.head = head
         self.target_head = deepcopy(head).requires_grad_(False)
-        self.discount = discount
-        self.reduction = reduction
+        self.discount, self.counts_clipping = discount, counts_clipping
+        after = [("next", key) for key in ("features", "target_features", "reward", "terminated")]
+        self.in_keys = ["features", "action", "steps_to_next_obs", *after]
         self.out_keys = ["loss_rainbow"]
 
-    @property
-    def in_keys(self) -> list[NestedKey]:
-        keys = self.tensor_keys
-        after = (keys.features, keys.target_features, keys.reward, keys.terminated)
-        return [keys.features, keys.action, keys.steps_to_next_obs, *map(_next, after)]
-
-    @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        keys = self.tensor_keys
-        logits = self.head(read(tensordict, keys.features, "the encoder's output"))
-        taken = _of_action(logits, read_per_row(tensordict, keys.action, "an action index"))
-        loss = -(self._target(tensordict) * taken.log_softmax(-1)).sum(-1)
-        tensordict.set(keys.priority, loss.detach())
-        if (weight := tensordict.get(keys.priority_weight, None)) is not None:
+        taken = _of_action(self.head(tensordict["features"]), tensordict["action"])
+        support, out = self.head.support, {}
+        probabilities, reward, discount = self._future(tensordict)
+        loss = -(project(probabilities, reward, discount, support) * taken.log_softmax(-1)).sum(-1)
+        tensordict.set("td_error", loss.detach())
+        if (weight := tensordict.get("priority_weight", None)) is not None:
             loss = loss * weight.view_as(loss) / weight.max()
-        loss = self._reduce_loss(loss, tensordict=tensordict)
-        return TensorDict({"loss_rainbow": loss}, batch_size=loss.shape)
+        if self.counts_clipping:
+            beyond = (reward[:, None] + discount[:, None] * support).abs() > support[-1]
+            out["clipped_target_share"] = (probabilities * beyond).sum(-1).mean()
+        return TensorDict({"loss_rainbow": loss.mean(), **out})
 
     @torch.no_grad()
-    def _target(self, batch: TensorDictBase) -> Tensor:
-        keys = self.tensor_keys
-        action = self.head.best_action(read(batch, _next(keys.features), "the encoder's output"))
-        features = read(batch, _next(keys.target_features), "the target encoder's output")
-        probabilities = _of_action(self.target_head(features), action).softmax(-1)
-        steps = read_per_row(batch, keys.steps_to_next_obs, "the length of the n-step window")
-        terminated = read_per_row(batch, _next(keys.terminated), "a flag")
-        reward = read_per_row(batch, _next(keys.reward), "the window's discounted reward")
-        discount = self.discount**steps * ~terminated
-        return project(probabilities, reward, discount, self.head.support)
-
-
-def _next(key: NestedKey) -> NestedKey:
-    return unravel_key(("next", key))
+    def _future(self, batch: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
+        after = batch["next"]
+        action = self.head.best_action(after["features"])
+        probabilities = _of_action(self.target_head(after["target_features"]), action).softmax(-1)
+        steps = read_per_row(batch, "steps_to_next_obs", "the length of the n-step window")
+        return (
+            probabilities,
+            after["reward"][:, 0],
+            self.discount**steps * ~after["terminated"][:, 0],
+        )
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:

@@ -1,30 +1,41 @@
-"""Spots the two ways in which RCRL silently does nothing, from a run's logged metrics."""
+"""Spots, in a run's logged metrics, the ways in which an auxiliary loss silently does nothing."""
 
 from statistics import fmean
 
 from rcrl_modules.training.logs import Row
+from rcrl_modules.training.plan import Plan
 
-# The default threshold for control gives segments of 2 steps, or 50%, under a perfect policy.
+# The threshold for dense control gives segments of 2 steps, or 50%, under a perfect policy.
 MOSTLY_SELF_PAIRS = 0.6
-PATIENCE_UPDATES = 2000
-CHANCE_AUC = 0.55
+NEGLIGIBLE_SHARE = 0.01
+PATIENCE_UPDATES = 200
 
 
-def advice(metrics: list[Row]) -> dict[str, str]:
+def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
     """The warnings that apply now, by cause."""
-    found = {}
-    latest = metrics[-1]
-    if latest["updates"] and latest["self_pair_share"] > MOSTLY_SELF_PAIRS:
+    found, latest = {}, metrics[-1]
+    if not latest["updates"] or plan.control:  # A control is meant to do little.
+        return {}
+    if plan.uses_pairs and latest["self_pair_share"] > MOSTLY_SELF_PAIRS:
         found["self-pairs"] = (
             f"{latest['self_pair_share']:.0%} of positives are the anchor itself, because most "
             "segments are one step long. Raise aux.threshold above the reward of one agent step."
         )
-    if latest["updates"] >= PATIENCE_UPDATES:
-        auc = fmean(row.get("discriminator_auc", 1.0) for row in metrics[-3:])  # One is noisy.
-        if auc < CHANCE_AUC:
-            found["chance"] = (
-                f"the discriminator is still at chance (AUC {auc:.2f}) after "
-                f"{latest['updates']:,} updates. Set aux.gradient_ratio=0.3 or raise aux.weight, "
-                "or lower aux.threshold for shorter segments."
+    for name, loss in plan.losses.items():
+        found |= loss._advice(metrics)
+        weight, ratio = plan.weights[name], plan.gradient_ratios[name]
+        shares = [row[key] for row in metrics[-3:] if (key := f"gradient_share_{name}") in row]
+        is_meant = weight == 0 or ratio == 0
+        if is_meant or latest["updates"] < PATIENCE_UPDATES or not shares:
+            continue
+        if fmean(shares) < NEGLIGIBLE_SHARE:
+            remedy = (
+                "Set aux.gradient_ratio=0.3." if ratio is None else "Raise its ratio or weight."
+            )
+            if not any(shares):
+                remedy = 'Its value does not depend on the "features" in its batch.'
+            found[f"share of {name}"] = (
+                f"the gradient of {name} is {fmean(shares):.2%} of the RL loss's, so it hardly "
+                f"trains the encoder. {remedy}"
             )
     return found

@@ -1,65 +1,128 @@
-"""An agent with its environment and replay: one step of all three, and their joint state."""
+"""An agent with its environments and replay: one step of all three, and their joint state."""
 
 import math
+import sys
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
-from torchrl.envs import EnvBase
+from torchrl.envs import Compose, EnvBase, RewardClipping
 
+from rcrl_modules.agents import SHIPPED, agent_name
+from rcrl_modules.agents.base import Clock
+from rcrl_modules.auxiliary import title_of
 from rcrl_modules.checks import SettingError
+from rcrl_modules.data.controls import FixedLengthCounter
 from rcrl_modules.data.replay import FrameReplay
-from rcrl_modules.learners.base import Learner
-from rcrl_modules.training.settings import RunSettings
+from rcrl_modules.data.segments import SegmentCounter
+from rcrl_modules.data.threshold import choose_threshold, cut_segments
+from rcrl_modules.envs.simulator import Simulator, SimulatorEnv
+from rcrl_modules.imports import reference
+from rcrl_modules.policy import Policy
+from rcrl_modules.seeds import derive_seed, make_generator
+from rcrl_modules.settings import plain
+from rcrl_modules.training.plan import Plan
+from rcrl_modules.training.settings import AUTO
+
+BOUNDARIES = ["life_lost"]
 
 
 class Experiment:
-    """Steps the environment itself, because a TorchRL collector's state cannot be restored exactly.
+    """Steps the environments itself, since a TorchRL collector's state cannot be restored exactly.
 
-    Args:
+    Attributes:
         method: the name for tables and plots.
-        env: a `SimulatorEnv` with a `SegmentCounter`.
+        threshold: of the segments. None until the warm-up's rewards have set it.
+        notes: for the user, on what the run has chosen or had to do. The loop takes them.
     """
 
-    def __init__(
-        self, method: str, env: EnvBase, learner: Learner, replay: FrameReplay, run: RunSettings
-    ) -> None:
-        if run.learning_starts < run.replay.n_step:
-            raise SettingError(
-                f"learning_starts must be at least replay.n_step={run.replay.n_step}; "
-                f"got {run.learning_starts}"
-            )
-        self.method, self.env, self.learner, self.replay = method, env, learner, replay
-        self.action_repeat: int = env.simulator.action_repeat
+    def __init__(self, plan: Plan) -> None:
+        self.plan, run = plan, plan.settings
+        self.notes: list[str] = []
+        simulators = [plan.task.simulator(run) for _ in range(run.num_envs)]
+        self.simulator, spaces = simulators[0], simulators[0].spaces
+        self.evaluation_env = SimulatorEnv(plan.eval_task.simulator(run))
+        _check_spaces(plan, self.simulator, self.evaluation_env.simulator)
+
+        threshold = (
+            self.simulator.segment_threshold if run.aux.threshold is None else run.aux.threshold
+        )
+        self.threshold = None if threshold in (None, AUTO) else float(threshold)
+        seeds = [run.seed, *(derive_seed(run.seed, f"env {n}") for n in range(1, run.num_envs))]
+        self._counters = [self._make_counter() for _ in simulators]
+        self.envs = [*map(_training_env, simulators, seeds, self._counters)]
+
+        network = run.agent.Network(spaces, run.model, plan.encoder)
+        self.agent = run.agent.Agent(network, plan)
+        self.replay = FrameReplay(
+            run.replay.capacity,
+            spaces,
+            n_step=run.replay.n_step,
+            discount=run.agent.discount,
+            device=plan.device,
+            num_envs=run.num_envs,
+            needs=plan.needs,
+            generator=make_generator(run.seed, "pairs"),
+            shuffle_labels=run.aux.shuffle_labels,
+            sampler=self.agent.make_sampler(),
+        )
+        losses = "+".join(map(title_of, plan.losses.values()))
+        self.method = run.agent.title(losses, network, plan) + plan.control
+        self.action_repeat = self.simulator.action_repeat
+        self.stride = self.action_repeat * run.num_envs  # The env_steps of one `step`.
         self.agent_steps = 0
-        self._run = run
-        self.total_updates = self._updates_due(math.ceil(run.env_steps / self.action_repeat))
-        self._current = env.reset()
+        self.total_updates = self._updates_due(
+            math.ceil(run.env_steps / self.stride) * run.num_envs
+        )
+        self._current = [env.reset() for env in self.envs]
 
     @property
     def env_steps(self) -> int:
         return self.agent_steps * self.action_repeat
 
+    @property
+    def policy(self) -> Policy:
+        plan, run, network = self.plan, self.plan.settings, self.agent.network
+        is_ours = type(run.agent) in SHIPPED.values()
+        description = {
+            "agent": agent_name(type(run.agent)) if is_ours else reference(type(run.agent)),
+            "encoder": run.encoder,
+            "spaces": plain(network.spaces),
+            "model": plain(run.model),
+            "simulator": plan.task.arguments(run),
+            "evaluation_simulator": plan.eval_task.arguments(run),
+        }
+        return Policy(network, description)
+
     def step(self) -> list[dict[str, Tensor]]:
-        """Acts, stores, samples and updates. Returns each update's outputs."""
-        warming_up = self.agent_steps < self._run.learning_starts
-        action = self.learner.explore(self._current["observation"], warming_up=warming_up)
-        step, self._current = self.env.step_and_maybe_reset(self._current.set("action", action))
-        self.replay.add(step)
-        self.agent_steps += 1
-        return [
-            self.learner.update(self.replay, min(1, done / max(1, self.total_updates)))
-            for done in range(self.learner.updates, self._updates_due(self.agent_steps))
-        ]
+        """Acts in each environment, stores, and learns. Returns each update's outputs."""
+        before = self._clock()
+        actions = self.agent.act(
+            torch.stack([rows["observation"] for rows in self._current]), before
+        )
+        for number, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            current = self._current[number].set("action", action)
+            step, self._current[number] = env.step_and_maybe_reset(current)
+            self.replay.add(step, number)
+        self.agent_steps += len(self.envs)
+        after = self._clock()
+        if before.warming_up and not after.warming_up:
+            self._end_warm_up()
+        return self.agent.learn(self.replay, after)
+
+    def close(self) -> None:
+        for env in (*self.envs, self.evaluation_env):
+            env.simulator.close()
 
     def state_dict(self) -> dict[str, Any]:
-        device = self.learner.device
+        device = self.plan.device
         return {
             "agent_steps": self.agent_steps,
-            "env": self.env.snapshot(),
-            "current": self._current.to_dict(),
-            "learner": self.learner.state_dict(),
+            "threshold": self.threshold,
+            "envs": [env.snapshot() for env in self.envs],
+            "current": [current.to_dict() for current in self._current],
+            "agent": self.agent.state_dict(),
             "replay": self.replay.state_dict(),
             "generator": torch.get_rng_state(),
             "cuda_generator": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
@@ -67,13 +130,73 @@ class Experiment:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.agent_steps = state["agent_steps"]
-        self.env.restore(state["env"])
-        self._current = TensorDict(state["current"]).clone()
-        self.learner.load_state_dict(state["learner"])
+        if self.threshold is None and state["threshold"] is not None:
+            self._set_threshold(state["threshold"])
+        self.agent.load_state_dict(state["agent"])
         self.replay.load_state_dict(state["replay"])
+        self._current = [TensorDict(current).clone() for current in state["current"]]
+        lost = [n for n, env in enumerate(self.envs) if not env.restore(state["envs"][n])]
+        for number in lost:
+            self.replay.cut_episode(number)
+            self._current[number] = self.envs[number].reset()
+        if lost:
+            self.notes.append(
+                "the environment does not repeat an episode from its seed and actions, so a new "
+                "episode starts, and this resume is not exact"
+            )
         torch.set_rng_state(state["generator"])
-        if self.learner.device.type == "cuda" and state["cuda_generator"] is not None:
-            torch.cuda.set_rng_state(state["cuda_generator"], self.learner.device)
+        if self.plan.device.type == "cuda" and state["cuda_generator"] is not None:
+            torch.cuda.set_rng_state(state["cuda_generator"], self.plan.device)
+
+    def _make_counter(self) -> SegmentCounter:
+        if (length := self.plan.settings.aux.segment_length) is not None:
+            return FixedLengthCounter(length, BOUNDARIES)
+        # Until there is a threshold, only the boundaries close a segment.
+        return SegmentCounter(
+            sys.float_info.max if self.threshold is None else self.threshold, BOUNDARIES
+        )
+
+    def _set_threshold(self, threshold: float) -> None:
+        self.threshold = threshold
+        for counter in self._counters:
+            counter.threshold = threshold
+
+    def _end_warm_up(self) -> None:
+        if note := self.agent.end_warm_up(self.replay):
+            self.notes.append(note)
+        if self.threshold is None and self.plan.settings.aux.segment_length is None:
+            rewards = [step.reward for steps in self.replay.history() for step in steps]
+            self._set_threshold(
+                threshold := choose_threshold(rewards, self.simulator.largest_reward)
+            )
+            totals = cut_segments(self.replay, threshold)
+            for current in self._current:
+                total = totals.get(current["segment_id"].item(), 0.0)
+                current["segment_reward"] = torch.tensor([total], dtype=torch.float64)
+            self.notes.append(f"segment threshold: {threshold:g}, from the warm-up's rewards")
+
+    def _clock(self) -> Clock:
+        steps, starts = self.agent_steps, self.plan.settings.learning_starts
+        return Clock(steps, steps < starts, self._updates_due(steps), self.total_updates)
 
     def _updates_due(self, agent_steps: int) -> int:
-        return int((agent_steps - self._run.learning_starts) * self._run.updates_per_step)
+        run = self.plan.settings
+        return int((agent_steps - run.learning_starts) * run.updates_per_step)
+
+
+def _training_env(simulator: Simulator, seed: int, counter: SegmentCounter) -> EnvBase:
+    env, limit = SimulatorEnv(simulator, seed), simulator.reward_limit
+    return env.append_transform(
+        Compose(RewardClipping(-limit, limit), counter) if limit else counter
+    )
+
+
+def _check_spaces(plan: Plan, training: Simulator, evaluation: Simulator) -> None:
+    ours, theirs = training.spaces, evaluation.spaces
+    if not ours.suits(theirs):
+        raise SettingError(
+            f"eval_task must observe and act as the task does ({ours}), and it has {theirs}"
+        )
+    for name, loss in plan.losses.items() if not ours.has_images else ():
+        if None in loss.needs().views.values():
+            raise SettingError(f"aux={name} compares images, so it needs obs=pixels")

@@ -36,7 +36,11 @@ class RunLog:
         for outputs in updates:
             values = torch.stack(list(outputs.values())).tolist()  # One wait for a GPU, not many.
             named = dict(zip(outputs, values, strict=True))
-            bad = [f"{k} is {v}" for k, v in named.items() if "loss" in k and not math.isfinite(v)]
+            bad = [
+                f"{k} is {v}"
+                for k, v in named.items()
+                if k.startswith("loss") and not math.isfinite(v)
+            ]
             if bad:
                 raise DivergedError(", ".join(bad))
             for name, value in named.items():
@@ -81,6 +85,7 @@ class RunLog:
 def open_logger(kind: str, run_dir: Path, name: str, config: dict[str, Any]) -> Logger | None:
     if kind == "wandb":
         arguments = {"project": "rcrl", "id": config["run_id"], "config": config}
+        arguments["log_env_packages"] = False  # They would replace the `env` settings.
         return get_logger(kind, str(run_dir), name, wandb_kwargs=arguments)
     return get_logger(kind, str(run_dir), kind) if kind == "tensorboard" else None
 

@@ -11,34 +11,32 @@ import torch
 from tqdm import tqdm
 
 from rcrl_kernels import resolve_backend
-from rcrl_modules.analysis.pairs import pair_metrics
-from rcrl_modules.checks import DivergedError
-from rcrl_modules.envs.factory import make_simulator
-from rcrl_modules.envs.simulator import SimulatorEnv
-from rcrl_modules.models.policy import POLICY_FILE, Policy, save_policy
+from rcrl_modules.checks import DivergedError, Stopped
+from rcrl_modules.compat import upgrade_checkpoint
+from rcrl_modules.policy import POLICY_FILE, save_policy
 from rcrl_modules.seeds import derive_seed, make_generator
 from rcrl_modules.training.advice import advice
 from rcrl_modules.training.evaluation import play_episode
 from rcrl_modules.training.experiment import Experiment
 from rcrl_modules.training.logs import RunLog, open_logger
 from rcrl_modules.training.run_folder import RunFolder
-from rcrl_modules.training.settings import RunSettings
 
 PROBE_PAIRS = 128
-Stop = Callable[[], signal.Signals | None]
+Stop = Callable[[], int | None]
 
 
-def train(experiment: Experiment, folder: RunFolder, settings: RunSettings, stop: Stop) -> None:
-    """Runs to the budget, from the folder's newest checkpoint if it has one.
+def run_to_budget(experiment: Experiment, folder: RunFolder, stop: Stop) -> None:
+    """Goes on from the folder's newest checkpoint if it has one.
 
-    Once `stop()` gives a signal, it writes a checkpoint and exits with 128 plus that number.
+    Once `stop()` gives a signal's number, it writes a checkpoint and raises `Stopped`.
     """
-    device = experiment.learner.device
+    device, settings = experiment.plan.device, experiment.plan.settings
     title = f"{experiment.method} on {settings.task}, seed {settings.seed}"
     with ExitStack() as stack:
         stack.enter_context(folder.claim(experiment.method, device))
         print(
             f"{title}, preset {settings.preset}\n"
+            f"  the agent sees: {experiment.simulator.spaces}\n"
             f"  device: {device} ({torch.get_num_threads()} CPU threads)\n"
             f"  kernel backend: {resolve_backend(device)}\n"
             f"  replay memory: {experiment.replay.nbytes / 1e9:.2f} GB "
@@ -56,23 +54,13 @@ def train(experiment: Experiment, folder: RunFolder, settings: RunSettings, stop
         if logger := open_logger(settings.logger, folder.path, title, folder.config):
             finish = "finish" if settings.logger == "wandb" else "close"
             stack.callback(getattr(logger.experiment, finish))
-        _Loop(experiment, folder, RunLog(folder.path, title, logger), settings, stop).run()
+        _Loop(experiment, folder, RunLog(folder.path, title, logger), stop).run()
 
 
 class _Loop:
-    def __init__(
-        self,
-        experiment: Experiment,
-        folder: RunFolder,
-        log: RunLog,
-        settings: RunSettings,
-        stop: Stop,
-    ) -> None:
-        self.experiment, self.folder, self.log = experiment, folder, log
-        self.settings, self.stop = settings, stop
-        arguments = experiment.env.simulator.arguments
-        self.policy = Policy(experiment.learner.network, arguments)
-        self.evaluation_env = SimulatorEnv(make_simulator(**arguments))
+    def __init__(self, experiment: Experiment, folder: RunFolder, log: RunLog, stop: Stop) -> None:
+        self.experiment, self.folder, self.log, self.stop = experiment, folder, log, stop
+        self.settings = experiment.plan.settings
         self.warned: set[str] = set()
 
     def run(self) -> None:
@@ -80,7 +68,7 @@ class _Loop:
         self._restore()
         self.timed_from = time.perf_counter(), experiment.env_steps
         with tqdm(
-            total=-(-budget // experiment.action_repeat) * experiment.action_repeat,
+            total=-(-budget // experiment.stride) * experiment.stride,
             initial=experiment.env_steps,
             unit=" env steps",
             smoothing=0.05,
@@ -89,9 +77,11 @@ class _Loop:
             if self._evaluate_if_due(bar) and experiment.env_steps:
                 self._checkpoint()  # The one we resumed from was written during this evaluation.
             while experiment.env_steps < budget:
-                self._exit_if_asked()
+                self._stop_if_asked()
                 self.log.tally(experiment.step())
-                bar.update(experiment.action_repeat)
+                bar.update(experiment.stride)
+                if experiment.notes:
+                    self._pass_on_notes()
                 if self._due(self.settings.log_every):
                     self._measure()
                 self._evaluate_if_due(bar)
@@ -102,38 +92,48 @@ class _Loop:
     def _due(self, every: int) -> bool:
         """Whether the last step passed a multiple of `every` environment steps, or the budget."""
         env_steps = self.experiment.env_steps
-        passed = env_steps % every < self.experiment.action_repeat
+        passed = env_steps % every < self.experiment.stride
         return passed or env_steps >= self.settings.env_steps
 
     def _restore(self) -> None:
-        if (state := self.folder.start()) is not None:
+        if (state := self.folder.load_checkpoint()) is not None:
+            state = upgrade_checkpoint(state, self.settings.replay.n_step)
             self.experiment.load_state_dict(state["experiment"])
+        self.folder.start(from_zero=state is None)  # Only now, so that a failure changes nothing.
+        if state is not None:
             self.log.load_state_dict(state["log"])
             print(f"  resumed at {self.experiment.env_steps:,} environment steps", flush=True)
+        if self.experiment.threshold is not None and self.experiment.plan.uses_pairs:
+            self.experiment.notes.append(f"segment threshold: {self.experiment.threshold:g}")
+        self._pass_on_notes()
+
+    def _pass_on_notes(self) -> None:
+        while self.experiment.notes:
+            tqdm.write(f"  {self.experiment.notes.pop(0)}")
+        self.folder.record(segment_threshold=self.experiment.threshold)
 
     def _measure(self) -> None:
-        experiment, learner = self.experiment, self.experiment.learner
+        experiment, agent = self.experiment, self.experiment.agent
         if not len(experiment.replay):
             return
         then, steps_then = self.timed_from
         speed = (experiment.env_steps - steps_then) / (time.perf_counter() - then)
         generator = make_generator(self.settings.seed, f"probe {experiment.env_steps}")
-        probe = experiment.replay.sample_probe(PROBE_PAIRS, generator)
         self.log.add_metrics(
             {
                 "env_steps": experiment.env_steps,
                 "agent_steps": experiment.agent_steps,
-                "updates": learner.updates,
+                "updates": agent.updates,
                 "env_steps_per_second": speed,
-                **pair_metrics(probe, learner.network, learner.discriminator),
+                **agent.probe(experiment.replay.sample_probe(PROBE_PAIRS, generator)),
             }
         )
         self.timed_from = time.perf_counter(), experiment.env_steps
-        if learner.discriminator is not None and not self.settings.aux.control:
-            for cause, message in advice(self.log.metrics).items():
-                if cause not in self.warned:
-                    tqdm.write(f"Warning: {message}", file=sys.stderr)
-                    self.warned.add(cause)
+        found = advice(experiment.plan, self.log.metrics) | agent.advice(self.log.metrics)
+        for cause, message in found.items():
+            if cause not in self.warned:
+                tqdm.write(f"Warning: {message}", file=sys.stderr)
+                self.warned.add(cause)
 
     def _evaluate_if_due(self, bar: tqdm) -> bool:
         env_steps, done = self.experiment.env_steps, self.log.evaluations
@@ -145,7 +145,7 @@ class _Loop:
         for episode in range(self.settings.eval.episodes):
             bar.set_postfix_str(f"evaluating, episode {episode + 1}", refresh=sys.stderr.isatty())
             scores.append(self._score(episode))
-        save_policy(self.policy, self.folder.path / POLICY_FILE)
+        save_policy(self.experiment.policy, self.folder.path / POLICY_FILE)
         self.log.add_evaluation(env_steps, scores)
         bar.set_postfix_str(f"return {fmean(scores):.0f}")
         self.timed_from = self.timed_from[0] + time.perf_counter() - started, self.timed_from[1]
@@ -154,14 +154,16 @@ class _Loop:
     def _score(self, episode: int) -> float:
         seed = derive_seed(self.settings.seed, f"evaluation {self.experiment.env_steps} {episode}")
         score = 0.0
-        for step in play_episode(self.policy, self.evaluation_env, seed):
-            self._exit_if_asked()  # A resumed run plays this evaluation again.
+        for step in play_episode(
+            self.experiment.agent.network, self.experiment.evaluation_env, seed
+        ):
+            self._stop_if_asked()  # A resumed run plays this evaluation again.
             score += step["next", "reward"].item()
         return score
 
     def _check_weights(self) -> None:
-        for name, tensor in self.experiment.learner.loss.named_parameters():
-            if not tensor.isfinite().all():
+        for name, tensor in self.experiment.agent.tensors().items():
+            if tensor.requires_grad and not tensor.isfinite().all():
                 raise DivergedError(f"the weight {name} is not finite")
 
     def _checkpoint(self) -> None:
@@ -169,19 +171,21 @@ class _Loop:
         state = {"experiment": self.experiment.state_dict(), "log": self.log.state_dict()}
         self.folder.save_checkpoint(state, self.experiment.env_steps)
 
-    def _exit_if_asked(self) -> None:
+    def _stop_if_asked(self) -> None:
         if cause := self.stop():
             self._checkpoint()
             tqdm.write(
-                f"Stopped by {cause.name} at {self.experiment.env_steps:,} environment "
-                "steps, with a checkpoint. The same command with resume=true continues.",
+                f"Stopped by {signal.Signals(cause).name} at {self.experiment.env_steps:,} "
+                "environment steps, with a checkpoint. Add resume=true to go on.",
                 file=sys.stderr,
             )
-            raise SystemExit(128 + cause)
+            raise Stopped(cause)
 
     def _finish(self) -> None:
         self.folder.mark_finished(keep_checkpoints=self.settings.keep_checkpoints)
-        last = self.log.evaluations[-self.settings.eval.episodes :]
+        last = [
+            row for row in self.log.evaluations if row["env_steps"] == self.experiment.env_steps
+        ]
         print(
             f"Final return {fmean(row['score'] for row in last):.1f}, the mean of {len(last)} "
             f"episodes. The learning curve is {self.folder.path / 'curve.png'}"

@@ -1,5 +1,6 @@
 """A run folder's lock, config.yaml and checkpoints."""
 
+import csv
 import os
 import platform
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import filelock
@@ -17,6 +19,8 @@ import torch
 import yaml
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.compat import upgrade_config
+from rcrl_modules.settings import convert, dotted, marked, nested
 from rcrl_modules.storage import (
     FORMAT_VERSION,
     DamagedFileError,
@@ -25,18 +29,15 @@ from rcrl_modules.storage import (
     replacing,
     save_tensors,
 )
+from rcrl_modules.training.settings import RunSettings
 
 PACKAGES = ("rcrl", "torch", "torchrl", "tensordict", "triton", "numba", "numpy")
-SIMULATORS = ("dm_control", "mujoco", "ale-py")
+SIMULATORS = ("dm_control", "mujoco", "ale-py", "gymnasium")
 RESULTS = ("eval.csv", "policy.pt", "curve.png", "metrics.csv")
-# These say where a run is and how it is started, and not what it computes.
-FREE_ON_RESUME = ("resume", "run_dir", "output_root")
-# Settings that an older run may lack: the group, a setting that all its users have, and the values
-# that such a run had in effect.
-ADDED_SETTINGS: list[tuple[str, str, dict[str, Any]]] = [
-    ("aux", "pairing", {"shuffle_labels": False, "segment_length": None}),
-    ("env", "fast_render", {"antialias": False}),
-]
+WRITTEN_LAST = ("run_id", "versions", "commit", "hardware")
+FREE_ON_RESUME = marked(RunSettings, "method")
+# These say where a run is and how it is started, so a change in them is not worth a record.
+PLACES = ("resume", "run_dir", "output_root")
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -45,14 +46,19 @@ def read_config(run_dir: Path) -> dict[str, Any]:
         raise SettingError(f"no run or checkpoint is in {run_dir}: it has no config.yaml")
     try:
         config = yaml.load(path.read_bytes(), yaml.CSafeLoader)
-        config["format_version"]
+        config["format_version"] += 0
     except (yaml.YAMLError, TypeError, KeyError) as error:
         raise DamagedFileError(f"{path} is damaged, or not one of ours") from error
     check_format_version(config, path)
-    for group, sibling, added in ADDED_SETTINGS:
-        if isinstance(config.get(group), dict) and sibling in config[group]:
-            config[group] = added | config[group]
-    return config
+    if "env_steps" in config:  # Users edit it, and YAML reads 1e3 as text.
+        config["env_steps"] = convert(f"env_steps in {path}", config["env_steps"], int)
+    return upgrade_config(config)
+
+
+def final_score(run_dir: Path) -> float:
+    with (run_dir / "eval.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    return fmean(float(row["score"]) for row in rows if row["env_steps"] == rows[-1]["env_steps"])
 
 
 class RunFolder:
@@ -117,31 +123,39 @@ class RunFolder:
         for path in list(self.checkpoints().values())[:-2]:
             path.unlink()
 
-    def start(self) -> dict[str, Any] | None:
-        """Gives the state to go on from, or None to start from zero, and records the start."""
-        state = self._load_checkpoint()  # First, so that a failure changes nothing.
+    def start(self, *, from_zero: bool) -> None:
+        """Records the start, with whatever differs from the last one."""
         assert self.config is not None
-        config = self.config | {"env_steps": self._settings["env_steps"]}
+        before, now = dotted(self.config), dotted(self._settings)
+        changed = {key: now[key] for key in FREE_ON_RESUME if before.get(key) != now[key]}
+        changed = {key: value for key, value in changed.items() if key not in PLACES}
+        config = nested(before | changed) | {"env_steps": self._settings["env_steps"]}
         earlier = [config, *config.get("resumed_with", [])][-1]
-        if any(earlier[key] != value for key, value in self._provenance.items()):
-            config["resumed_with"] = [*config.get("resumed_with", []), self._provenance]
+        if changed or any(earlier.get(key) != value for key, value in self._provenance.items()):
+            was = {"settings_before": {key: before.get(key) for key in changed}} if changed else {}
+            config["resumed_with"] = [*config.get("resumed_with", []), self._provenance | was]
         (self.path / "finished").unlink(missing_ok=True)
         self._write_config(config)
-        if state is None and (self.path / "metrics.csv").exists():
+        if from_zero and (self.path / "metrics.csv").exists():
             # Usually a few rows. If the checkpoints were deleted, it is the whole run's results.
             kept = Path(tempfile.mkdtemp(prefix="before-restart-", dir=self.path))
             for name in RESULTS:
                 if (self.path / name).exists():
                     (self.path / name).rename(kept / name)
             print(f"  no checkpoint: starting from zero. The earlier results are in {kept}")
-        return state
+
+    def record(self, **outcomes: Any) -> None:
+        """Adds to config.yaml what the run has found out."""
+        assert self.config is not None
+        if (config := self.config | outcomes) != self.config:
+            self._write_config(config)
 
     def _write_config(self, config: dict[str, Any]) -> None:
         self.config = config
         with replacing(self.path / "config.yaml") as file:
             file.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
 
-    def _load_checkpoint(self) -> dict[str, Any] | None:
+    def load_checkpoint(self) -> dict[str, Any] | None:
         """The newest sound checkpoint, or None if there is none."""
         damaged: list[Path] = []
         for path in reversed(self.checkpoints().values()):
@@ -181,6 +195,10 @@ class RunFolder:
 
     def _check_unchanged(self, config: dict[str, Any]) -> None:
         before, now = dotted(config), dotted(self._settings)
+        if missing := [key for key in (*self._settings, *WRITTEN_LAST) if key not in config]:
+            raise DamagedFileError(
+                f"{self.path / 'config.yaml'} is damaged: it has no {missing[0]}"
+            )
         changed = [
             f"{key} was {before[key]} and is now {value}"
             for key, value in now.items()
@@ -191,19 +209,11 @@ class RunFolder:
         if changed:
             raise SettingError(
                 f"cannot resume {self.path} with changed settings: {'; '.join(changed)}. "
-                "Repeat the original command's overrides; a resume may only raise env_steps"
+                "Repeat the original overrides; env_steps may only be raised"
             )
         raised = now["env_steps"] > before["env_steps"]
         if raised and (self.path / "finished").exists() and not self.checkpoints():
             raise SettingError(f"cannot raise env_steps: {self.path} has kept no checkpoint")
-
-
-def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        nested = isinstance(value, dict)
-        flat |= dotted(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return flat
 
 
 def _provenance(device: torch.device) -> dict[str, Any]:

@@ -9,10 +9,12 @@ import numpy as np
 
 from rcrl_modules.storage import replacing
 
+SMALLEST_SIDE = 256  # Smaller frames are enlarged, since players blur them.
+
 
 @contextmanager
 def write_video(path: Path, frames_per_second: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yields a function that adds one uint8 [H, W, 3] frame, with H and W even."""
+    """Yields a function that adds one uint8 [H, W, 3] frame."""
     import av
 
     path.parent.mkdir(exist_ok=True)
@@ -24,6 +26,10 @@ def write_video(path: Path, frames_per_second: float) -> Iterator[Callable[[np.n
         stream.pix_fmt = "yuv420p"
 
         def add_frame(frame: np.ndarray) -> None:
+            factor = -(-SMALLEST_SIDE // max(frame.shape[:2]))
+            frame = frame.repeat(factor, 0).repeat(factor, 1)
+            # yuv420p needs even sides.
+            frame = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
             if not stream.codec_context.is_open:
                 stream.height, stream.width = frame.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))

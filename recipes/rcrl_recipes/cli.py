@@ -1,10 +1,9 @@
-"""What every command needs: short errors, and the device."""
+"""What every command needs: short errors, and the user's own modules."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import torch
+from pathlib import Path
 
 from rcrl_modules.checks import SettingError
 
@@ -20,13 +19,7 @@ def short_errors() -> Iterator[None]:
         sys.exit(130)
 
 
-def find_device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
-    if name == "auto":
-        name = "cuda" if gpus else "cpu"
-    if name.lower() not in present:
-        raise SettingError(
-            f"device {name} is not available. This machine has: {', '.join(present)}"
-        )
-    return torch.device(name.lower())
+def import_from_here() -> None:
+    """A script's own folder is on the path, and the one that it was started from is not."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)

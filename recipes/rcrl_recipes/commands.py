@@ -11,6 +11,10 @@ RECIPES = (*PLOT, "av", "filelock", "hydra", "psutil", "tqdm")
 LAUNCHERS = ("joblib", "submitit")
 
 
+def train() -> None:
+    _run("train", "recipes", *RECIPES)  # The task names its own extra.
+
+
 def sac_dmc() -> None:
     _run("rcrl_sac_dmc", "dmc", "dm_control", *RECIPES)
 

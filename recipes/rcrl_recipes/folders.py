@@ -1,47 +1,28 @@
-"""Which folder a run gets, and the check that the runs of a sweep get one each."""
+"""A command's overrides, and the check that the runs of a sweep get one folder each."""
 
-import hashlib
 from collections.abc import Iterable
 from math import prod
-from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.settings import marked
 from rcrl_modules.training.settings import RunSettings
+from rcrl_recipes.config import CHOSEN
 
-# Overrides that the other parts of the default path spell out.
-IN_THE_PATH = ("task", "seed", "preset", "method", "aux", "obs", "network", "output_root")
-# Overrides that leave the default path alone. Any other becomes part of it.
-NOT_IN_THE_PATH = (
-    *("sweep", "env_steps", "resume", "run_dir", "keep_checkpoints", "logger"),
-    *("device", "threads", "compile", "cudagraphs"),
-)
-LONGEST_NAME = 200  # File systems allow 255 bytes.
+# The other parts of the default path spell these out.
+IN_THE_PATH = ("task", "seed", "preset", "obs", "network", "output_root")
+NOT_IN_THE_PATH = {"sweep", *marked(RunSettings, "folder")}.difference(IN_THE_PATH)
 
 
 def read_overrides(overrides: Iterable[str]) -> dict[str, list[str]]:
     """Each key's values. A sweep turns 1e-3 into 0.001, so every value is spelt as it does."""
     return {
-        override.key_or_group: list(override.sweep_string_iterator())
+        override.key_or_group.removeprefix(CHOSEN): list(override.sweep_string_iterator())
         if override.is_sweep_override()
         else [override.get_value_element_as_str()]
         for override in OverridesParser.create().parse_overrides(list(overrides))
     }
-
-
-def run_path(settings: RunSettings, overrides: Iterable[str]) -> Path:
-    if settings.run_dir:
-        return Path(settings.run_dir).expanduser()
-    others = ",".join(
-        f"{key}={value}"
-        for key, (value,) in sorted(read_overrides(overrides).items())
-        if key not in IN_THE_PATH + NOT_IN_THE_PATH
-    )
-    if len(others) > LONGEST_NAME:
-        others = f"{others[:LONGEST_NAME]}-{hashlib.sha256(others.encode()).hexdigest()[:12]}"
-    root = Path(settings.output_root).expanduser()
-    return root / settings.task / settings.variant / others / f"seed{settings.seed}"
 
 
 def check_one_folder_each(axes: dict[str, list[str]], run_dir: str | None) -> None:

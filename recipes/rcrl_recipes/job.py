@@ -1,7 +1,5 @@
 """One job of a sweep. However it ends, the other jobs go on."""
 
-import copyreg
-import dataclasses
 import gc
 import io
 import signal
@@ -19,9 +17,6 @@ from rcrl_recipes import slurm
 from rcrl_recipes.folders import read_overrides
 from rcrl_recipes.ledger import Entry, Ledger, State
 from rcrl_recipes.signals import STOP_SIGNALS, StopRequest, stop_when
-
-# A launcher copies a script's Settings class to its jobs. A copy of MISSING would be a default.
-copyreg.pickle(type(dataclasses.MISSING), lambda _: (getattr, (dataclasses, "MISSING")))
 
 
 def run_job(run: Callable[[StopRequest, int | None], State], hydra: HydraConf) -> None:

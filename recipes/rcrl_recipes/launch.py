@@ -1,115 +1,67 @@
-"""From Hydra's config to a run: typed and checked settings, the device, the run folder."""
+"""Runs a recipe's command: Hydra, then `train`, alone or as the jobs of a sweep."""
 
-import dataclasses
-import logging
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import sys
+from functools import partial
+from importlib.resources import files
 
+import hydra
 import torch
 from hydra.conf import HydraConf
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
-from rcrl_modules.checks import DivergedError, SettingError
-from rcrl_modules.extras import require
-from rcrl_modules.learners.auxiliary import AUX_NAMES
-from rcrl_modules.settings import validate
-from rcrl_modules.training.experiment import Experiment
-from rcrl_modules.training.loop import train
-from rcrl_modules.training.run_folder import RunFolder
-from rcrl_modules.training.settings import RunSettings
-from rcrl_recipes.cli import find_device, short_errors
-from rcrl_recipes.earlier_defaults import keep_earlier_defaults
-from rcrl_recipes.folders import read_overrides, run_path
+from rcrl_modules.api import train
+from rcrl_modules.checks import DivergedError, SettingError, Stopped
+from rcrl_modules.training.plan import make_plan
+from rcrl_recipes.cli import import_from_here, short_errors
+from rcrl_recipes.config import prepare, train_arguments
+from rcrl_recipes.folders import read_overrides
 from rcrl_recipes.job import run_job
 from rcrl_recipes.ledger import State
-from rcrl_recipes.memory import keep_freed_memory
 from rcrl_recipes.signals import StopRequest, stop_when
 from rcrl_recipes.threads import usable_threads
 
-Settings = TypeVar("Settings", bound=RunSettings)
-
-# Not files like the other groups, because Windows cannot check out a folder named "aux".
-for name in AUX_NAMES:
-    ConfigStore.instance().store(name, {"name": name}, group="aux")
-OmegaConf.register_new_resolver(
-    "if_odd", lambda n, odd, other: odd if isinstance(n, int) and n % 2 else other, replace=True
-)
-OmegaConf.register_new_resolver(
-    "at_most", lambda n, limit: int(n) if n in range(1, limit) else limit, replace=True
-)
+CONFIGS = str(files("rcrl_recipes.scripts") / "configs")
 
 
-def parse_settings(config: DictConfig, schema: type[Settings]) -> Settings:
-    try:
-        plain = _with_whole_numbers(OmegaConf.to_container(config, resolve=True))
-        typed = OmegaConf.merge(OmegaConf.structured(schema), plain)
-        settings = cast(Settings, OmegaConf.to_object(typed))
-    except OmegaConfBaseException as error:
-        raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    validate(settings)
-    if settings.resume not in (True, False, "auto"):
-        raise SettingError(f"resume must be true, false or auto; got {settings.resume!r}")
-    if settings.logger != "none":
-        require(settings.logger, settings.logger)
-    return settings
+def launch(recipe: str) -> None:
+    def job(config: DictConfig) -> None:
+        _job(recipe, config)
+
+    import_from_here()
+    sys.argv[1:] = prepare(recipe, sys.argv[1:])
+    hydra.main(CONFIGS, recipe, version_base="1.3")(job)()
 
 
-def _with_whole_numbers(value: Any) -> Any:
-    """Hydra reads env_steps=1e5 as a float, which an integer setting would refuse."""
-    if isinstance(value, dict):
-        return {key: _with_whole_numbers(item) for key, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def launch(
-    config: DictConfig,
-    schema: type[Settings],
-    build: Callable[[Settings, torch.device], Experiment],
-) -> None:
-    """Runs one job, alone or in a sweep."""
+def _job(recipe: str, config: DictConfig) -> None:
+    import_from_here()  # Again, for a launcher's own processes.
     hydra = HydraConfig.get()
-
-    def run(stop: StopRequest, threads: int | None = None) -> State:
-        return _run(parse_settings(config, schema), build, hydra, stop, threads)
-
+    run = partial(_run, recipe, config, hydra)
     if hydra.mode == RunMode.MULTIRUN:
         run_job(run, hydra)
     else:
         with short_errors(), stop_when() as stop:
-            run(stop)
+            run(stop, None)
 
 
 def _run(
-    settings: Settings,
-    build: Callable[[Settings, torch.device], Experiment],
-    hydra: HydraConf,
-    stop: StopRequest,
-    threads: int | None,
+    recipe: str, config: DictConfig, hydra: HydraConf, stop: StopRequest, threads: int | None
 ) -> State:
-    device = find_device(settings.device)
-    if settings.cudagraphs and device.type != "cuda":
-        raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
-    path = run_path(settings, hydra.overrides.task)
-    resume = "auto" if hydra.mode == RunMode.MULTIRUN else settings.resume
-    if resume:
-        keep_earlier_defaults(settings, path, read_overrides(hydra.overrides.task))
-    folder = RunFolder(path, dataclasses.asdict(settings), resume)
-    if folder.is_finished:
-        print(f"{path} is already finished. Raise env_steps to train it further.")
-        return "already finished"
-    torch.set_num_threads(settings.threads or threads or usable_threads())
-    if device.index is not None:
-        torch.cuda.set_device(device)
-    logging.getLogger("torchrl").setLevel(logging.WARNING)  # Its notes break the progress bar.
-    keep_freed_memory()
-    torch.manual_seed(settings.seed)
+    arguments = train_arguments(recipe, config)
+    plan = make_plan(arguments)
+    spelt = {key: value for key, (value,) in read_overrides(hydra.overrides.task).items()}
+    arguments["run_dir"] = plan.folder(spelt)
+    if hydra.mode == RunMode.MULTIRUN:
+        arguments["resume"] = "auto"
+    run = plan.settings
+    if (run.preset, run.obs, plan.device.type) == ("paper", "pixels", "cpu"):
+        print("preset=paper on a CPU will take days from pixels. preset=cpu is made for CPUs.")
+    torch.set_num_threads(threads or usable_threads())
     try:
-        train(build(settings, device), folder, settings, stop)
+        return "finished" if train(**arguments, stop=stop).trained else "already finished"
+    except Stopped as stopped:
+        sys.exit(128 + stopped.number)
     except DivergedError as error:
         message = f"training diverged: {error}. The last good checkpoint is kept"
         raise SettingError(message) from None
-    return "finished"

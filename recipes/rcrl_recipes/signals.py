@@ -8,7 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGHUP comes when a terminal closes. Windows has none, and under nohup it must stay ignored.
+HANG_UP = [
+    s for s in signal.Signals if s.name == "SIGHUP" and signal.getsignal(s) != signal.SIG_IGN
+]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *HANG_UP)
 POLL_SECONDS = 0.5
 
 
@@ -28,7 +32,7 @@ class StopRequest:
     def __call__(self) -> signal.Signals | None:
         """The signal to exit with, once the run should checkpoint and stop."""
         if self.received:
-            return signal.SIGINT if signal.SIGINT in self.received else signal.SIGTERM
+            return next((s for s in STOP_SIGNALS if s in self.received), signal.SIGTERM)
         if time.monotonic() >= self._next_poll:  # Asking may read a network file system.
             if self._asked():
                 return signal.SIGTERM
@@ -45,7 +49,7 @@ class StopRequest:
 def stop_when(
     asked: Callable[[], bool] = lambda: False, *extra: signal.Signals
 ) -> Iterator[StopRequest]:
-    """Requests a stop once `asked()` holds, or SIGINT, SIGTERM or an `extra` signal has come."""
+    """Requests a stop once `asked()` holds, or a stop signal or an `extra` signal has come."""
     request = StopRequest(asked)
     before = {number: signal.signal(number, request.note) for number in (*STOP_SIGNALS, *extra)}
     try:

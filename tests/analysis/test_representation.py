@@ -5,7 +5,7 @@ import torch
 from tensordict import TensorDict
 
 from commands import call_main, read_csv
-from rcrl_modules.analysis.pairs import auc, pair_metrics
+from rcrl_modules.analysis.pairs import auc, pair_masks, pair_metrics
 from rcrl_modules.analysis.representation import (
     horizon_returns,
     linear_probe,
@@ -20,10 +20,6 @@ def test_auc_counts_ties_as_half():
 
 
 def test_pair_metrics_leave_self_pairs_out():
-    class Network:
-        def embed(self, observation, action):
-            return observation
-
     def rows(observations):
         return {"observation": observations, "action": [0, 0], "segment_id": [5, 6]}
 
@@ -36,13 +32,16 @@ def test_pair_metrics_leave_self_pairs_out():
         },
         batch_size=2,
     )
-    assert pair_metrics(tensors, Network(), lambda x, y: x @ y.T) == pytest.approx(
+    x, y = tensors["observation"], tensors["positive", "observation"]
+    assert pair_metrics(tensors, x, y) | {
+        "auc": auc(*((x @ y.T)[m] for m in pair_masks(tensors)))
+    } == pytest.approx(
         {
             "cosine_positive": 0.6,
             "cosine_negative": (0 + 0.8) / 2,
             "self_pair_share": 0.625,
             "segment_length": 1.6,
-            "discriminator_auc": 0.5,  # 3, against 0 and 8
+            "auc": 0.5,  # 3, against 0 and 8
         }
     )
 

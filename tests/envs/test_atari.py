@@ -7,7 +7,6 @@ from ale_py import AtariVectorEnv
 
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, find_game
 from rcrl_modules.envs.simulator import SimulatorEnv
-from rcrl_modules.models.policy import Policy
 from rcrl_modules.training.evaluation import play_episode
 from rcrl_recipes.compose import compose_experiment
 
@@ -60,7 +59,7 @@ def test_no_ops_are_no_ops():
 
 
 def test_a_lost_life_closes_a_segment_and_the_game_goes_on():
-    env = compose_experiment("rainbow_atari", "task=ms_pacman", "device=cpu").env
+    env = compose_experiment("rainbow_atari", "task=ms_pacman", "aux.threshold=0").envs[0]
     data = env.rollout(5000)
     lost = data["next", "life_lost"].flatten().nonzero().flatten()
     assert len(lost) == 2  # Of three lives: the last one ends the game.
@@ -77,12 +76,12 @@ def test_the_frame_cap_is_a_truncation_and_no_lost_life():
 
 
 def test_evaluation_plays_a_whole_game_for_raw_score_without_noise():
-    network = compose_experiment("rainbow_atari", "aux=none", "device=cpu").learner.network
+    network = compose_experiment("rainbow_atari", "aux=none", "device=cpu").agent.network
     for layer in (network.head.advantage_hidden, network.head.advantage_out):
         layer.weight_sigma.data.fill_(torch.nan)  # With noise, every action would be 0.
     network.head.advantage_out.bias.data.view(9, 51)[3, -1] = 50
     before = torch.get_rng_state()
-    steps = torch.stack(list(play_episode(Policy(network, {}), make_env("ms_pacman"), seed=0)))
+    steps = torch.stack(list(play_episode(network, make_env("ms_pacman"), seed=0)))
     assert (steps["action"] == 3).float().mean() > 0.99
     assert steps["next", "life_lost"].sum() == 2
     assert steps["next", "terminated"][-1]

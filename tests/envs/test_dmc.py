@@ -33,7 +33,7 @@ def test_a_step_is_the_suites_own_steps_at_the_usual_repeat(task, repeat):
     plain = _import_suite().load(*task.split("-"), task_kwargs={"random": 5})
     plain.reset(), simulator.reset(5)
     for _ in range(5):
-        action = simulator.action_spec.rand().numpy()
+        action = simulator.spaces.actions.spec.rand().numpy()
         steps = [plain.step(action) for _ in range(repeat)]
         assert simulator.step(action).reward == pytest.approx(sum(step.reward for step in steps))
     state = np.hstack([np.ravel(part) for part in steps[-1].observation.values()])

@@ -4,9 +4,11 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import conv2d
 
 from rcrl_kernels._pixels import channels_last_floats
-from rcrl_modules.models.rainbow import DataEfficientConvs, NoisyLinear, RainbowNetwork
-from rcrl_modules.models.sac import PixelConvs, SACArchitecture, TanhGaussian
-from rcrl_recipes.compose import compose_settings
+from rcrl_modules.encoders import DataEfficientConvs, PixelConvs
+from rcrl_modules.envs.spaces import Actions, Spaces
+from rcrl_modules.models.rainbow import NoisyLinear, RainbowNetwork
+from rcrl_modules.models.sac import SACArchitecture, TanhGaussian
+from rcrl_recipes.compose import compose_plan
 
 
 def images(*shape):
@@ -14,7 +16,8 @@ def images(*shape):
 
 
 def rainbow(network):
-    return RainbowNetwork([4, 84, 84], 9, compose_settings("rainbow_atari", network).model)
+    spaces = Spaces.of_frames([1, 84, 84], Actions(count=9, discrete=True), 4)
+    return RainbowNetwork(spaces, compose_plan("rainbow_atari", network).settings.model)
 
 
 def test_the_compiled_layout_equals_a_cast():
@@ -38,7 +41,7 @@ def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, st
         features=1,
         hidden=1,
     )
-    convs, x = PixelConvs(9, model), images(3, 9, 24, 24)
+    convs, x = PixelConvs([9, 20, 20], model), images(3, 9, 24, 24)
     torch.nn.init.normal_(convs.first.bias)
     old, middle, new = (x[..., 2:22, 2:22] / 255).chunk(3, 1)
     y = torch.cat([old - middle, middle - new, new] if differences else [old, middle, new], 1)
@@ -64,7 +67,7 @@ def test_the_policys_log_probability_matches_torchs():
 @pytest.mark.parametrize("threads", [1, 2])  # One thread has a kernel of its own.
 def test_patch_products_equal_erainbows_convolutions(threads, channels, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    convs, x = DataEfficientConvs(channels), images(3, channels, 84, 84)
+    convs, x = DataEfficientConvs([channels, 84, 84]), images(3, channels, 84, 84)
     first = convs.first.weight.view(32, channels, 5, 5)
     second = convs.second.weight.view(64, 5, 5, 32).permute(0, 3, 1, 2)
     y = conv2d(conv2d(x / 255, first, convs.first.bias, 5).relu(), second, convs.second.bias, 5)

@@ -84,7 +84,7 @@ class AtomsFirst(nn.Module):
 @pytest.mark.parametrize("discount", [0.9, 1.0])
 @pytest.mark.parametrize("size", [32, 51])
 def test_the_loss_matches_torchrls(size, discount, steps_shape):
-    ours, batch = make_loss(discount, reduction="none").eval(), make_batch(size)
+    ours, batch = make_loss(discount).eval(), make_batch(size)
     actor = DistributionalQValueActor(
         AtomsFirst(ours.head), SUPPORT, in_keys=["features"], spec=Categorical(3)
     )
@@ -95,7 +95,8 @@ def test_the_loss_matches_torchrls(size, discount, steps_shape):
         targets[tuple(name.split("."))].data.copy_(weight)
     expected = stock(batch.clone())["loss"]
     batch["steps_to_next_obs"] = batch["steps_to_next_obs"].view(steps_shape)
-    torch.testing.assert_close(ours(batch)["loss_rainbow"], expected, atol=2e-4, rtol=1e-4)
+    ours(batch)
+    torch.testing.assert_close(batch["td_error"], expected, atol=2e-4, rtol=1e-4)
 
 
 def test_weights_are_divided_by_their_maximum_and_spare_the_priorities():

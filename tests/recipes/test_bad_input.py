@@ -10,7 +10,8 @@ SAC, ATARI = "rcrl_sac_dmc", "rcrl_rainbow_atari"
     [
         (SAC, "task=walker-wlak", "The nearest is 'walker-walk'"),
         (ATARI, "task=breakot", "The nearest is 'breakout'"),
-        (SAC, "agent.batchsize=3", "agent.batchsize"),
+        (SAC, "agent.batchsize=3", "The nearest is agent.batch_size"),
+        (SAC, "aux.wieght=1", "no setting aux.wieght. The nearest is aux.weight"),
         (SAC, "+speed=3", "speed"),
         (SAC, "aux=rcl", "rcrl_curl"),
         (SAC, "preset=fast", "smoke"),

@@ -25,6 +25,7 @@ INSTALLED_AS = {
     "recipes": "rcrl_recipes/scripts",
 }
 EXTRAS = {
+    "rcrl-train": "recipes",
     "rcrl-sac-dmc": "dmc",
     "rcrl-rainbow-atari": "atari",
     "rcrl-evaluate": "recipes",
@@ -36,6 +37,7 @@ WITH_THE_CORE_ALONE = """
 import importlib.metadata, torch
 from tensordict import TensorDict
 import rcrl_modules as rcrl
+from rcrl_modules import *
 
 ids = rcrl.segment_ids(torch.tensor([0.0, 1, 0, 1]), torch.zeros(4, dtype=torch.bool))
 rows = lambda: TensorDict(embedding=torch.randn(4, 3), segment_id=ids, batch_size=[4])

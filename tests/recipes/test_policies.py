@@ -7,8 +7,8 @@ from tensordict import TensorDict
 
 from commands import call_main, read_csv
 from rcrl_modules import load_policy
-from rcrl_modules.envs.factory import make_simulator
 from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.envs.tasks import make_simulator
 from rcrl_modules.seeds import derive_seed
 from rcrl_modules.training.evaluation import play_episode
 
@@ -28,7 +28,7 @@ def run_dir(request, tmp_path_factory):
 def test_the_loaded_policy_scores_what_the_run_reported(run_dir):
     policy, last = load_policy(str(run_dir)), read_csv(run_dir / "eval.csv")[-1]
     env = SimulatorEnv(make_simulator(**policy.simulator_arguments))
-    steps = play_episode(policy, env, derive_seed(0, f"evaluation {last['env_steps']} 1"))
+    steps = play_episode(policy.network, env, derive_seed(0, f"evaluation {last['env_steps']} 1"))
     assert sum(step["next", "reward"].item() for step in steps) == float(last["score"]) > 0
 
 

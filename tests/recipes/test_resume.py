@@ -46,11 +46,9 @@ def assert_same_run(first, second):
         metrics.append(
             [row | {"env_steps_per_second": 0} for row in read_csv(run_dir / "metrics.csv")]
         )
-        learner = load_tensors(sorted(run_dir.glob("checkpoints/*.pt"))[-1])["experiment"][
-            "learner"
-        ]
+        agent = load_tensors(sorted(run_dir.glob("checkpoints/*.pt"))[-1])["experiment"]["agent"]
         policy = load_tensors(run_dir / "policy.pt")["weights"]
-        weights.append([learner["tensors"], learner["optimizer"], policy])
+        weights.append([agent["tensors"], agent["optimizer"], policy])
     assert metrics[0] == metrics[1]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 

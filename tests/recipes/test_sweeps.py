@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 import time
-from importlib import import_module
 from itertools import product
 from unittest import mock
 
@@ -20,8 +19,9 @@ from submitit.core.utils import FailedJobError, UncompletedJobError
 
 from commands import ENVIRONMENT, ROOT, call_main, command
 from rcrl_recipes import launch, slurm, threads
-from rcrl_recipes.compose import compose_settings
-from rcrl_recipes.folders import read_overrides, run_path
+from rcrl_recipes.compose import compose_plan
+from rcrl_recipes.config import prepare
+from rcrl_recipes.folders import read_overrides
 from rcrl_recipes.signals import stop_when
 
 TINY = (
@@ -45,15 +45,18 @@ def trained(monkeypatch):
     """Replaces training by a record of each run's folder and threads. Seed 13 meets a bug."""
     runs = []
 
-    def train(experiment, folder, settings, stop):
-        if settings.seed == 13:
+    def train(run_dir, seed=0, threads=None, **_):
+        if seed == 13:
             raise ZeroDivisionError("a bug")
-        runs.append((str(folder.path), torch.get_num_threads()))
+        runs.append((str(run_dir), threads or torch.get_num_threads()))
+        return mock.Mock(trained=True)
 
     monkeypatch.setattr(launch, "train", train)
-    for script in ("rcrl_sac_dmc", "rcrl_rainbow_atari"):
-        monkeypatch.setattr(import_module(f"rcrl_recipes.scripts.{script}"), "build", print)
     return runs
+
+
+def compose_settings(*arguments):
+    return compose_plan(*arguments).settings
 
 
 def sweep(*overrides):
@@ -69,7 +72,7 @@ def wait_until(condition):
 
 def named_sweep(recipe, name):
     with hydra.initialize_config_dir(str(ROOT / "recipes" / "configs"), version_base="1.3"):
-        config = hydra.compose(recipe, [f"sweep={name}"], return_hydra_config=True)
+        config = hydra.compose(recipe, prepare(recipe, [f"sweep={name}"]), return_hydra_config=True)
     assert config.keep_checkpoints is False
     return read_overrides(f"{key}={values}" for key, values in config.hydra.sweeper.params.items())
 
@@ -131,8 +134,8 @@ def test_a_run_dir_pattern_may_tell_the_runs_apart(trained):
 
 
 def test_many_overrides_still_give_distinct_legal_names():
-    settings, many = compose_settings("sac_dmc"), [f"setting{n}=1" for n in range(40)]
-    paths = [run_path(settings, [*many, f"z={value}"]) for value in (1, 2)]
+    plan, many = compose_plan("sac_dmc"), {f"setting{n}": "1" for n in range(40)}
+    paths = [plan.folder(many | {"z": value}) for value in "12"]
     assert paths[0] != paths[1]
     paths[0].mkdir(parents=True)
 

@@ -9,10 +9,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from commands import call_main, read_csv, run_script
 from rcrl_modules.training.advice import advice
-from rcrl_recipes.compose import compose_experiment, compose_settings
-from rcrl_recipes.folders import run_path
+from rcrl_recipes.compose import compose_experiment, compose_plan
 
 CARTPOLE = ("preset=smoke", "task=cartpole-swingup", "device=cpu", "env_steps=480")
+
+
+def compose_settings(*arguments):
+    return compose_plan(*arguments).settings
 
 
 def train(run_dir, *overrides):
@@ -32,7 +35,7 @@ def test_the_command_runs_headless_and_leaves_only_a_complete_run_folder(tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     run_dir = tmp_path / "runs/cartpole-swingup/pixels-rcrl-smoke/aux.hidden=32/seed0"
     config = yaml.safe_load((run_dir / "config.yaml").read_text())
-    assert (config["format_version"], config["method"], config["aux"]["hidden"]) == (1, "RCRL", 32)
+    assert (config["format_version"], config["method"], config["aux"]["hidden"]) == (2, "RCRL", 32)
     assert config["versions"]["torch"] in torch.__version__
     assert {"commit", "hardware"} < set(config)
     evaluations = read_csv(run_dir / "eval.csv")
@@ -102,7 +105,7 @@ def test_the_defaults_are_the_published_settings():
 
 def test_curls_weight_depends_on_the_game_and_its_runs_are_still_one_method(tmp_path):
     pong = compose_experiment("rainbow_atari", "task=Pong", "aux=curl", "preset=smoke")
-    assert pong.learner.loss.weights == {"curl": 0.01}
+    assert pong.agent.loss.weights == {"curl": 0.01}
     tiny = ("preset=smoke", "env_steps=8", "env.episode_env_steps=8", f"output_root={tmp_path}")
     for game in ("pong", "alien"):
         call_main("rcrl_rainbow_atari", f"task={game}", "method=curl", *tiny)
@@ -113,9 +116,10 @@ def test_curls_weight_depends_on_the_game_and_its_runs_are_still_one_method(tmp_
 @pytest.mark.parametrize("recipe", ["sac_dmc", "rainbow_atari"])
 @pytest.mark.parametrize("preset", ["paper", "cpu"])
 def test_one_override_selects_the_published_form_in_a_folder_of_its_own(recipe, preset):
-    run = compose_settings(recipe, f"preset={preset}", "form=published")
-    assert (run.aux.pairing, run.aux.weight, run.aux.gradient_ratio) == ("triplet", 1, None)
-    assert run_path(run, ["form=published"]).parent.name == "form=published"
+    plan = compose_plan(recipe, f"preset={preset}", "form=published")
+    aux = plan.stored["aux"]
+    assert (aux["pairing"], aux["weight"], aux["gradient_ratio"]) == ("triplet", 1, None)
+    assert plan.folder().parent.name == "form=published"
 
 
 def test_whole_numbers_may_have_an_exponent():
@@ -128,10 +132,8 @@ def test_a_budget_that_ends_before_learning_gives_a_warning(tmp_path, capsys):
 
 
 def test_the_cpu_preset_takes_any_batch_size():
-    settings = (
-        compose_settings("sac_dmc", "preset=cpu", f"agent.batch_size={n}") for n in (64, 65)
-    )
-    assert [run.aux.pairing for run in settings] == ["in_batch", "all_pairs"]
+    plans = (compose_plan("sac_dmc", "preset=cpu", f"agent.batch_size={n}") for n in (64, 65))
+    assert [plan.losses["rcrl"].pairing for plan in plans] == ["in_batch", "all_pairs"]
 
 
 def test_the_cpu_preset_can_start_learning_at_once():
@@ -141,8 +143,9 @@ def test_the_cpu_preset_can_start_learning_at_once():
     assert [run.replay.n_step for run in settings] == [1, 2, 3, 3]
 
 
-def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys):
-    compose_experiment("sac_dmc", "device=cpu", "replay.capacity=10")
+def test_the_paper_preset_on_a_cpu_names_the_cpu_preset(capsys, monkeypatch):
+    monkeypatch.setattr("rcrl_recipes.launch.train", mock.Mock())
+    call_main("rcrl_sac_dmc", "device=cpu")
     assert "will take days from pixels. preset=cpu" in capsys.readouterr().out
 
 
@@ -158,8 +161,9 @@ def test_wandb_gets_the_scores(tmp_path, monkeypatch):
     wandb = mock.MagicMock()
     monkeypatch.setattr("wandb.init", wandb.init)
     train(tmp_path, "obs=state", "logger=wandb")
-    assert wandb.init.call_args.kwargs["config"]["task"] == "cartpole-swingup"
+    assert wandb.init.call_args.kwargs["config"]["env"]["episode_env_steps"] == 80
     run = wandb.init.return_value
+    assert not any("env" in call.args[0] for call in run.config.update.call_args_list)
     scores = [float(row["score"]) for row in read_csv(tmp_path / "eval.csv")[-2:]]
     assert run.log.call_args.args[0]["eval/score"] == pytest.approx(sum(scores) / 2)
     run.finish.assert_called_once()
@@ -174,8 +178,48 @@ def test_mostly_self_pairs_give_one_warning(tmp_path, capsys):
     ("updates", "auc", "warns"), [(1999, 0.5, 0), (2000, 0.5, 1), (9999, 0.6, 0)]
 )
 def test_a_discriminator_at_chance_gives_a_warning(updates, auc, warns):
-    found = advice([{"updates": updates, "discriminator_auc": auc, "self_pair_share": 0.5}])
+    row = {"updates": updates, "discriminator_auc": auc, "self_pair_share": 0.5}
+    found = advice(compose_plan("sac_dmc"), [row])
     assert sum("aux.gradient_ratio" in message for message in found.values()) == len(found) == warns
+
+
+@pytest.mark.parametrize(
+    ("overrides", "updates", "share", "warning"),
+    [
+        ("", 200, 0.0005, "the gradient of curl is 0.05% of the RL loss's, so it hardly trains"),
+        ("", 200, 0.0, "does not depend on"),
+        ("", 199, 0.0005, None),
+        ("", 200, 0.02, None),
+        ("aux.weight=0", 200, 0.0, None),
+        ("aux.curl.gradient_ratio=0", 200, 0.0, None),
+    ],
+)
+def test_a_negligible_gradient_share_gives_a_warning(overrides, updates, share, warning):
+    plan = compose_plan("sac_dmc", "aux=curl", *overrides.split())
+    found = advice(plan, [{"updates": updates, "gradient_share_curl": share}])
+    assert [warning in message for message in found.values()] == [True] * bool(warning)
+
+
+def test_a_chosen_threshold_is_printed_and_stored_and_setting_it_repeats_the_run(tmp_path, capsys):
+    dense = ("obs=state", "aux=rcrl", "learning_starts=23")
+    chosen = train(tmp_path / "auto", *dense, "task=cartpole-balance")
+    assert "segment threshold: 8, from the warm-up's rewards" in capsys.readouterr().out
+    assert yaml.safe_load((tmp_path / "auto/config.yaml").read_text())["segment_threshold"] == 8
+    assert train(tmp_path / "set", *dense, "task=cartpole-balance", "aux.threshold=8") == chosen
+    assert train(tmp_path / "other", *dense, "task=cartpole-balance", "aux.threshold=20") != chosen
+
+
+def test_on_reacher_every_onset_of_reward_closes_a_segment():
+    overrides = ("task=reacher-easy", "obs=state", "aux=rcrl", "preset=cpu", "learning_starts=1000")
+    experiment = compose_experiment("sac_dmc", *overrides)
+    for _ in range(1000):
+        experiment.step()
+    (steps,) = experiment.replay.history()
+    onsets = [t for t in range(1, 999) if steps[t].reward and not steps[t - 1].reward]
+    assert len(onsets) > 3
+    assert all(
+        steps[t - 1].segment_id == steps[t].segment_id != steps[t + 1].segment_id for t in onsets
+    )
 
 
 def test_memory_is_flat_once_the_replay_is_full():

@@ -1,1 +1,0 @@
-"""One update of each agent: optimisers, targets, noise."""

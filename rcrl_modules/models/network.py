@@ -1,0 +1,75 @@
+"""What every agent's network has."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rcrl_modules.encoders import Choice, make_encoder
+from rcrl_modules.encoders.general import width_of
+from rcrl_modules.envs.spaces import WHOLE, Observation, Spaces
+
+__all__ = ["Network"]
+
+
+class Network(nn.Module):
+    """All that acts and embeds: what a policy file holds. `forward` gives evaluation's action.
+
+    It is built from the task's spaces, the `model.*` settings and the run's choice of encoder.
+
+    Attributes:
+        actions: the number of choices, or of an action's dimensions.
+        width: of the features, which the RL loss and the auxiliary losses share.
+    """
+
+    evaluation_epsilon = 0.0
+    raw_vectors = False  # Whether a task without images gets no encoder by default.
+
+    def __init__(self, spaces: Spaces, model: Any, encoder: Choice | None = None) -> None:
+        super().__init__()
+        self.spaces, self.architecture = spaces, model
+        self.encoder = make_encoder(encoder, spaces.spec, model, raw_vectors=self.raw_vectors)
+        self.width = width_of(self.encoder)
+        self.observation_shape = spaces.shapes.get(WHOLE, spaces.shapes)
+        self.actions = spaces.actions.count
+
+    def backbone(self) -> nn.Module:
+        """From observations to features."""
+        return nn.Sequential(OrderedDict(encoder=self.encoder))
+
+    def features(self, observation: Observation) -> Tensor:
+        return self.backbone()(observation)
+
+    @property
+    def action_embedding(self) -> "ActionEmbedding | None":
+        """The vectors for discrete actions, if the network has them."""
+        return None
+
+    def embed(self, observation: Observation, action: Tensor) -> Tensor:
+        """The state-action embedding. For discrete actions without vectors, the features."""
+        return self.join(self.features(observation), action)
+
+    def join(self, features: Tensor, action: Tensor) -> Tensor:
+        if not self.spaces.actions.discrete:
+            return join_action(features, action)
+        return (
+            features if self.action_embedding is None else self.action_embedding(features, action)
+        )
+
+
+class ActionEmbedding(nn.Module):
+    """The state-action embedding for discrete actions: features times a learned vector for each."""
+
+    def __init__(self, actions: int, features: int) -> None:
+        super().__init__()
+        # Near 1: from N(1, 1) the discriminator learns several times more slowly.
+        self.weight = nn.Parameter(1 + 0.1 * torch.randn(actions, features))
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        return features * self.weight.index_select(0, action)
+
+
+def join_action(features: Tensor, action: Tensor) -> Tensor:
+    """The state-action embedding for continuous actions."""
+    return torch.cat([features, action], -1)

@@ -1,0 +1,176 @@
+"""What each suite, preset and shorthand changes from the dataclasses' defaults.
+
+A table named after an agent applies to that agent alone. A function is called on the other
+settings. To change a released value, add the old one to `compat.EARLIER_DEFAULTS`.
+"""
+
+from typing import Any
+
+from rcrl_modules.checks import SettingError, check_choice
+
+Layer = dict[str, Any]
+
+
+def _in_batch_if_even(run: Any) -> str:
+    return "all_pairs" if run.agent.batch_size % 2 else "in_batch"
+
+
+def _three_steps(run: Any) -> int:
+    return max(1, min(3, run.learning_starts // run.num_envs))  # The first update needs a return.
+
+
+def _short_warm_up(run: Any) -> int:
+    return max(100, 10 * run.num_envs)
+
+
+# The settings of CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020).
+CONTROL: dict[str, Layer] = {
+    "all": {"env_steps": 500_000, "obs": "pixels", "augment": "shift"},
+    "paper": {},
+    # Smaller images and networks, for 100k environment steps on one CPU core.
+    "cpu": {
+        "env_steps": 100_000,
+        "checkpoint_every": 10_000,
+        "learning_starts": 500,
+        "shift": 2,
+        "eval.episodes": 5,
+        "replay.n_step": _three_steps,
+        "aux.gradient_ratio": 0.3,
+        "aux.pairing": _in_batch_if_even,
+        "env": {"frame_stack": 2, "fast_render": True, "antialias": True},
+        "model": {"image_size": 48, "conv_strides": [2, 2, 1], "conv_channels": 16},
+        "sac": {
+            "model": {"frame_differences": True, "hidden": 256},
+            "agent": {"batch_size": 256, "discount": 0.98, "critic_tau": 0.02},
+        },
+    },
+    # Every part of a real run, in under a minute. It learns nothing.
+    "smoke": {
+        "env_steps": 1200,
+        "learning_starts": 40,
+        "log_every": 200,
+        "checkpoint_every": 200,
+        "shift": 2,
+        "eval": {"every": 400, "episodes": 2},
+        "replay.capacity": 1000,
+        "env": {"episode_env_steps": 200, "fast_render": True},
+        "model": {"image_size": 32, "conv_strides": [2, 2], "conv_channels": 16},
+        "agent.batch_size": 16,
+        "sac": {"model.hidden": 64},
+    },
+    # 50 features would be narrower than the state of the larger bodies.
+    "obs=state": {"augment": "none", "sac": {"model.features": 256}},
+}
+
+# Data-efficient Rainbow (van Hasselt et al., 2019) on Atari-100k, which already fits a CPU.
+ATARI: dict[str, Layer] = {
+    "all": {
+        "env_steps": 400_000,  # Emulator frames: 100k agent steps.
+        "learning_starts": 1600,
+        "log_every": 4000,
+        "checkpoint_every": 40_000,
+        "eval.every": 40_000,
+        "replay.n_step": 20,
+        "model.convs": "data_efficient",
+        "aux": {"curl_weight": None, "curl_momentum": 0.999, "curl.form": "atari"},
+    },
+    "paper": {},
+    "cpu": {},
+    "smoke": {
+        "env_steps": 1600,
+        "learning_starts": 100,
+        "log_every": 200,
+        "checkpoint_every": 400,
+        "eval": {"every": 800, "episodes": 2},
+        "replay.capacity": 1000,
+        "env.episode_env_steps": 1000,
+        "agent.batch_size": 16,
+        "rainbow": {"agent.target_every": 50},
+    },
+}
+
+# The user's own tasks. A shift would hide where things are in a small image, so it is off.
+OWN: dict[str, Layer] = {
+    "all": {
+        "env_steps": 100_000,
+        "replay.n_step": _three_steps,
+        "aux.gradient_ratio": 0.3,
+        "model.convs": "convs",
+        "rainbow": {"model.value_limit": None, "agent.random_warm_up": True},
+    },
+    "paper": {},
+    "cpu": {
+        "env_steps": 20_000,
+        "learning_starts": 500,
+        "log_every": 1000,
+        "checkpoint_every": 5000,
+        "shift": 2,
+        "eval.every": 2000,
+        "aux": {"pairing": _in_batch_if_even, "hidden": 64},
+        "env.image_size": 64,
+        "model.conv_channels": 16,
+        "sac": {
+            "model": {"features": 64, "hidden": 128},
+            "agent": {"batch_size": 128, "discount": 0.98, "critic_tau": 0.02},
+            "agent.temperature_lr": 1e-3,
+        },
+        "rainbow": {
+            "model": {"hidden": 128, "noise_scale": 0.5},
+            "agent": {"batch_size": 64, "lr": 5e-4, "target_every": 100},
+        },
+    },
+    "smoke": {
+        "env_steps": lambda run: 2 * _short_warm_up(run) * run.env.action_repeat,
+        "learning_starts": _short_warm_up,
+        "log_every": 50,
+        "checkpoint_every": 100,
+        "shift": 2,
+        "eval": {"every": 100, "episodes": 2},
+        "replay.capacity": 1000,
+        "env": {"episode_env_steps": 100, "image_size": 32},
+        "model": {"conv_channels": 16, "hidden": 32},
+        "agent.batch_size": 16,
+    },
+    "obs=pixels": {"augment": "shift", "env.frame_stack": 3},
+}
+
+SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}
+PRESETS = ("paper", "cpu", "smoke")
+# By agent. The first is its default.
+NETWORKS: dict[str, dict[str, Layer]] = {
+    "rainbow": {
+        "erainbow_sa": {"model.action_embedding": True},
+        "erainbow": {},
+        # Canonical Rainbow (Hessel et al., 2018).
+        "rainbow": {
+            "learning_starts": 20_000,
+            "updates_per_step": 0.25,  # So the target's 2,000 updates are 8,000 agent steps.
+            "replay.n_step": 3,
+            "model": {"convs": "canonical", "hidden": 512},
+            "agent.lr": 6.25e-5,
+        },
+    }
+}
+# RCRL's loss as published, whatever the preset says.
+FORMS: dict[str, Layer] = {
+    "published": {"aux": {"pairing": "triplet", "weight": 1, "gradient_ratio": None}}
+}
+
+
+def layers(suite: str, agent: str, preset: str, given: Layer) -> list[Layer]:
+    """From the lowest to the highest. `given` may choose a network, observation and form."""
+    tables, networks = SUITES[suite], NETWORKS.get(agent, {})
+    check_choice("preset", preset, PRESETS)
+    found = [tables["all"]]
+    if network := given.get("network") or next(iter(networks), None):
+        if not networks:
+            raise SettingError(f"agent={agent} has no choice of network; got network={network}")
+        check_choice("network", network, networks)
+        found.append(networks[network] | {"network": network})
+    found.append(tables[preset])
+    if (obs := given.get("obs")) is not None:
+        found.append(tables.get(f"obs={obs}", {}))
+    if (form := given.get("form")) is not None:
+        check_choice("form", form, FORMS)
+        found.append(FORMS[form])
+    return [each for layer in found for each in (layer, layer.get(agent, {}))]

@@ -1,4 +1,0 @@
-# @package _global_
-network: erainbow_sa
-model:
-  action_embedding: true

@@ -1,2 +1,0 @@
-# @package _global_
-# The published protocol already fits a CPU.

@@ -1,5 +1,0 @@
-# @package _global_
-# CURL
-defaults:
-  - override /aux: curl
-  - override /network: erainbow

@@ -1,5 +1,0 @@
-# @package _global_
-# ERainbow
-defaults:
-  - override /aux: none
-  - override /network: erainbow

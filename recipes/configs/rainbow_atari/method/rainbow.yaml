@@ -1,5 +1,0 @@
-# @package _global_
-# Rainbow
-defaults:
-  - override /aux: none
-  - override /network: rainbow

@@ -1,2 +1,0 @@
-# @package _global_
-# The published settings, as they stand in rainbow_atari.yaml.

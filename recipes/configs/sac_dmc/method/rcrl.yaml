@@ -1,5 +1,0 @@
-# @package _global_
-# RCRL
-defaults:
-  - override /aux: rcrl
-  - override /obs: pixels

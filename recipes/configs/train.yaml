@@ -1,0 +1,4 @@
+defaults: [common, _self_]
+hydra:
+  job:
+    name: rcrl_train

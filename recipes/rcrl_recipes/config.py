@@ -1,0 +1,158 @@
+"""From a command line, through Hydra's config, to the arguments of `train`.
+
+Defaults depend on the task, the agent and the preset, so the library alone knows them. In the
+config, a setting that nobody has given is an interpolation that asks the library.
+"""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any, cast
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rcrl_modules import agents, auxiliary, presets
+from rcrl_modules.checks import SettingError
+from rcrl_modules.compat import RELEASED_NAMES
+from rcrl_modules.envs.atari import find_game
+from rcrl_modules.envs.dmc import find_dmc_task
+from rcrl_modules.envs.tasks import SUITES
+from rcrl_modules.settings import dotted, nested, plain
+from rcrl_modules.training.plan import make_plan
+from rcrl_modules.training.settings import RunSettings
+
+# Each recipe's suite, its agent, what refuses another suite's task, and its default task.
+RECIPES = {
+    "sac_dmc": ("dmc", "sac", find_dmc_task, "walker-walk"),
+    "rainbow_atari": ("atari", "rainbow", find_game, "ms_pacman"),
+}
+# The columns of the published tables, by suite.
+METHODS = {
+    "dmc": {
+        "pixel_sac": {"aux": "none", "obs": "pixels"},
+        "curl": {"aux": "curl", "obs": "pixels"},
+        "rcrl": {"aux": "rcrl", "obs": "pixels"},
+        "state_sac": {"aux": "none", "obs": "state"},
+    },
+    "atari": {
+        "rainbow": {"aux": "none", "network": "rainbow"},
+        "erainbow": {"aux": "none", "network": "erainbow"},
+        "erainbow_sa": {"aux": "none", "network": "erainbow_sa"},
+        "curl": {"aux": "curl", "network": "erainbow"},
+        "rcrl": {"aux": "rcrl", "network": "erainbow_sa"},
+        "rcrl_curl": {"aux": "rcrl_curl", "network": "erainbow_sa"},
+    },
+}
+# Hydra's groups. Not files, because Windows cannot check out a folder named "aux".
+GROUPS = {
+    "aux": ["none", *auxiliary.SHIPPED, "rcrl_curl"],
+    "agent": [],
+    "preset": [*presets.PRESETS],
+    "obs": ["pixels", "state"],
+    "network": [name for networks in presets.NETWORKS.values() for name in networks],
+    "method": [*dict.fromkeys(name for methods in METHODS.values() for name in methods)],
+    "form": [*presets.FORMS],
+}
+CHOSEN = "chosen."  # A choice goes under here, since `aux` and `agent` also hold settings.
+UNSET = "${default:"
+OVERRIDE = re.compile(r"([\w.]+)=(.*)", re.DOTALL)
+NOT_TEXT = re.compile(r"[+-]?[\d_.]+(e[+-]?\d+)?|true|false|inf|nan", re.IGNORECASE)
+
+
+class NoTaskError(SettingError):
+    pass
+
+
+def prepare(recipe: str, arguments: list[str]) -> list[str]:
+    """Registers the config for this command line, and returns that line as Hydra must get it."""
+    store, keys = ConfigStore.instance(), _keys(recipe)
+    for group, names in GROUPS.items():
+        for name in names:
+            store.store(name, nested({CHOSEN + group: name}), group=group, package="_global_")
+    arguments = [*map(_rewritten, arguments)]
+    for match in filter(None, map(OVERRIDE.fullmatch, arguments)):
+        key = match[
+            1
+        ]  # Hydra would refuse a plug-in's settings, and its advice for a typo is wrong.
+        clashes = any(f"{a}.".startswith(f"{b}.") for k in keys for a, b in ((k, key), (key, k)))
+        if not (clashes or key.startswith("hydra.") or key in (*GROUPS, "sweep")):
+            keys.append(key)
+    values = {key: f"{UNSET}{recipe},{key}}}" for key in keys}
+    store.store("settings", nested(values | {"run_dir": None, "output_root": "runs"}))
+    shows_config = any(re.match(r"-h$|-c$|--help|--cfg", argument) for argument in arguments)
+    return arguments + ["--resolve"] * (shows_config and "--resolve" not in arguments)
+
+
+def train_arguments(recipe: str, config: DictConfig, *, resolve: bool = True) -> dict[str, Any]:
+    """What the user has given, by dotted name. Without `resolve`, interpolations are left out."""
+    given = {}
+    for key, value in dotted(cast(dict, OmegaConf.to_container(config))).items():
+        if "${" not in str(value):
+            given[key] = value
+        elif resolve and not str(value).startswith(UNSET):
+            given[key] = _select(config, key)
+    for key in [key for key in given if key.startswith(CHOSEN)]:
+        given[key.removeprefix(CHOSEN)] = given.pop(key)
+    if recipe in RECIPES:
+        *_, find, task = RECIPES[recipe]
+        given = {"preset": "paper"} | given | {"task": find(str(given.get("task", task)))}
+    if given.get("task") is None:
+        raise NoTaskError("name a task, such as task=gym:Pendulum-v1 or task=walker-walk")
+    given["task"] = str(given["task"])
+    method = _method(given["task"], name) if (name := given.pop("method", None)) else {}
+    is_state = (method | given).get("obs") == "state"  # State SAC, unless aux says otherwise.
+    return {"aux": "none" if is_state else "rcrl"} | method | given
+
+
+def _rewritten(argument: str) -> str:
+    if not (match := OVERRIDE.fullmatch(argument)):
+        return argument
+    key, value = match.groups()
+    if key in ("run_dir", "output_root") and NOT_TEXT.fullmatch(value):
+        return f"{key}='{value}'"  # Hydra would read 2026_01_02 as a number.
+    if key in GROUPS and not (set(value.split(",")) <= set(GROUPS[key]) or "glob(" in value):
+        return CHOSEN + argument
+    return argument
+
+
+def _keys(recipe: str) -> list[str]:
+    run, losses = RunSettings(), {name: kind() for name, kind in auxiliary.SHIPPED.items()}
+    if recipe in RECIPES:
+        suite, agent = SUITES[RECIPES[recipe][0]][0], agents.SHIPPED[RECIPES[recipe][1]]
+        run.env, run.model, run.agent = suite(), agent.Model(), agent()
+    keys = [*dotted(plain(run)), *dotted(plain(losses), "aux.")]
+    return [RELEASED_NAMES.get(k, k) for k in keys if k not in ("env", "model", "agent")]
+
+
+def _method(task: str, name: str) -> dict[str, str]:
+    methods = METHODS.get(make_plan({"task": task}).task.suite, {})
+    if name not in methods:
+        raise SettingError(f"on {task}, method must be one of {[*methods]}; got {name!r}")
+    return methods[name]
+
+
+def _select(config: DictConfig, key: str) -> Any:
+    try:
+        value = OmegaConf.select(config, key, throw_on_missing=True)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    except OmegaConfBaseException as error:
+        raise SettingError(f"{key}: {str(error).splitlines()[0]}") from None
+
+
+@lru_cache(1)  # --help asks for each setting in turn.
+def _settings(given: str) -> dict[str, Any]:
+    plan = make_plan(json.loads(given))
+    return dotted(plan.spelt_out(plan.shipped))
+
+
+def _default(recipe: str, key: str, *, _root_: DictConfig) -> Any:
+    config = OmegaConf.masked_copy(_root_, [str(key) for key in _root_ if key != "hydra"])
+    try:
+        return _settings(json.dumps(train_arguments(recipe, config, resolve=False))).get(key)
+    except NoTaskError:
+        return "by the task"
+
+
+OmegaConf.register_new_resolver("default", _default, replace=True)
