@@ -7,12 +7,20 @@ import torch
 from torch import Tensor
 
 from rcrl_modules.checks import SettingError, check_range, check_trajectories
+from rcrl_modules.data.time_axis import time_last
 
 __all__ = ["binned_returns"]
 
 
 def binned_returns(
-    reward: Tensor, done: Tensor, *, bins: int, low: float, high: float, discount: float = 0.99
+    reward: Tensor,
+    done: Tensor,
+    *,
+    bins: int,
+    low: float,
+    high: float,
+    discount: float = 0.99,
+    time_dim: int = -1,
 ) -> Tensor:
     """The bin of each step's discounted return, to store as "segment_id" in place of a segment.
 
@@ -25,14 +33,15 @@ def binned_returns(
     extend it by whole episodes and not step by step.
 
     Args:
-        reward: [..., T], time last.
-        done: [..., T].
+        reward: [..., T], or with time at `time_dim`.
+        done: in the shape of `reward`.
         bins: how many bins of equal width. Each includes its lower edge.
         low, high: the bounds of the return, not of one reward. A return beyond them falls in the
             first or the last bin.
+        time_dim: 0 for a time-first rollout, [T, envs].
 
     Returns:
-        int64 [..., T], from 0 to `bins` - 1.
+        int64 in the shape of `reward`, from 0 to `bins` - 1.
 
     Examples:
         >>> reward, done = torch.tensor([0.0, 0.0, 1.0, 0.0]), torch.tensor([0, 0, 0, 1]).bool()
@@ -43,14 +52,15 @@ def binned_returns(
     check_range("discount", discount, 0, 1)
     if not -math.inf < low < high < math.inf:
         raise SettingError(f"low and high must be finite, with low < high; got {low} and {high}")
+    reward, done = time_last(reward, done, time_dim)
     check_trajectories(reward, done)
     ends = done.bool().clone()
     ends[..., -1:] = True
     returns, total = reward.flatten().tolist(), 0.0
     for step, end in reversed(list(enumerate(ends.flatten().tolist()))):
         returns[step] = total = returns[step] + (0.0 if end else discount * total)
-    labels = bin_of(np.array(returns), bins, low, high)
-    return torch.as_tensor(labels, device=reward.device).view(reward.shape)
+    labels = torch.as_tensor(bin_of(np.array(returns), bins, low, high), device=reward.device)
+    return labels.view(reward.shape).movedim(-1, time_dim).contiguous()
 
 
 def bin_of(returns: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:

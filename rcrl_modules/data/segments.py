@@ -1,6 +1,7 @@
 """Cuts trajectories into segments of similar return, while collecting or afterwards."""
 
 import secrets
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -10,57 +11,80 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
 from rcrl_modules.checks import check_finite, check_range, check_trajectories, read_per_row
+from rcrl_modules.data.time_axis import check_time_dim, time_last
 
 __all__ = ["SegmentCounter", "add_segment_ids", "segment_ids"]
 
 
-def segment_ids(reward: Tensor, done: Tensor, *, threshold: float = 0.0) -> Tensor:
+def segment_ids(
+    reward: Tensor, done: Tensor, *, threshold: float = 0.0, time_dim: int = -1
+) -> Tensor:
     """Numbers the segments of trajectories, from 0.
 
     A segment closes at the step where its summed |reward| exceeds `threshold`, or where `done`
-    is set. That step belongs to the segment it closes. Rows never share an id, but two calls
-    do: to fill a replay buffer batch by batch, use :func:`add_segment_ids`.
+    is set. That step belongs to the segment it closes. Trajectories never share an id, but two
+    calls do: to fill a buffer batch by batch, add the number of steps written so far to the ids,
+    or use :func:`add_segment_ids`.
 
     Args:
-        reward: [..., T], time last.
-        done: [..., T].
+        reward: [..., T], or with time at `time_dim`.
+        done: in the shape of `reward`.
+        time_dim: 0 for a time-first rollout, [T, envs].
 
     Returns:
-        int64 [..., T].
+        int64, in the shape of `reward`.
 
     Examples:
         >>> segment_ids(torch.tensor([0.0, 1.0, 0.0, 0.0]), torch.tensor([0, 0, 1, 0]).bool())
         tensor([0, 0, 1, 2])
     """
+    reward, done = time_last(reward, done, time_dim)
     check_trajectories(reward, done)
-    return _number_segments(reward, done, threshold)
+    return _number_segments(reward, done, threshold).movedim(-1, time_dim).contiguous()
 
 
 def add_segment_ids(
-    data: TensorDictBase, *, threshold: float = 0.0, boundary_keys: Sequence[NestedKey] = ()
+    data: TensorDictBase,
+    *,
+    threshold: float = 0.0,
+    boundary_keys: Sequence[NestedKey] = (),
+    time_dim: int | None = None,
 ) -> TensorDictBase:
     """Adds "segment_id" to steps that were collected without :class:`SegmentCounter`.
 
     Ids are not shared with any other call, so a segment also ends where `data` ends.
 
     Args:
-        data: batch size [..., T], in time order, with "reward" and "done" under "next".
+        data: steps in time order, with "reward" and "done" under "next". After TorchRL's
+            `MultiStep`, each step's own reward is read from "original_reward".
         boundary_keys: flags under "next" that also close a segment.
+        time_dim: the batch dimension of time. By default the one named "time", or else the last.
 
     Returns:
-        A shallow copy of `data` with "segment_id", int64 [..., T, 1].
+        A shallow copy of `data` with "segment_id", int64 [*data.shape, 1].
     """
     if data.ndim == 0:
         raise ValueError("the data must have batch size [..., T]; got []")
-    reward = read_per_row(data, ("next", "reward"), "one reward per step")
-    check_finite(("next", "reward"), reward)
-    done = _any_flag(data, [unravel_key(("next", key)) for key in ("done", *boundary_keys)])
+    if time_dim is None:
+        time_dim = data.names.index("time") if "time" in data.names else -1
+    check_time_dim(time_dim, data.shape)
+    if data.shape[time_dim] == 1 and data.numel() > 1:
+        warnings.warn(
+            f"the data has batch size {list(data.shape)} and time_dim is {time_dim}, so every step "
+            "stands alone. Pass longer stretches, or put SegmentCounter on the environment.",
+            stacklevel=2,
+        )
+    flags = ["done", *_listed(boundary_keys)]
+    reward_key = _own_reward_key(data, flags)
+    reward = read_per_row(data, reward_key, "one reward per step")
+    check_finite(reward_key, reward)
+    done = _any_flag(data, [unravel_key(("next", key)) for key in flags])
+    reward, done = time_last(reward, done, time_dim)
     if ("collector", "traj_ids") in data.keys(include_nested=True):
-        # A flattened batch of several environments changes trajectory without a done flag.
         trajectory = read_per_row(data, ("collector", "traj_ids"), "trajectory ids")
-        done[..., :-1] |= trajectory[..., :-1] != trajectory[..., 1:]
-    ids = _number_segments(reward, done, threshold) + _first_id()
-    return data.copy().set("segment_id", ids.unsqueeze(-1))
+        _close_trajectories(done, trajectory.movedim(time_dim, -1))
+    ids = _number_segments(reward, done, threshold).movedim(-1, time_dim) + _first_id()
+    return data.copy().set("segment_id", ids.contiguous().unsqueeze(-1))
 
 
 class SegmentCounter(Transform):
@@ -87,7 +111,7 @@ class SegmentCounter(Transform):
         super().__init__(in_keys=[], out_keys=["segment_id", "segment_reward"])
         check_range("threshold", threshold, 0)
         self.threshold = threshold
-        self.boundary_keys = [boundary_keys] if isinstance(boundary_keys, str) else [*boundary_keys]
+        self.boundary_keys = _listed(boundary_keys)
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         reward = read_per_row(next_tensordict, "reward", "one reward per environment")
@@ -144,6 +168,39 @@ class SegmentCounter(Transform):
 def _first_id() -> int:
     # From the operating system: workers often share a seed, or a forked generator.
     return secrets.randbits(62)
+
+
+def _listed(keys: Sequence[NestedKey]) -> list[NestedKey]:
+    return [keys] if isinstance(keys, str) else [*keys]
+
+
+def _own_reward_key(data: TensorDictBase, flags: Sequence[NestedKey]) -> NestedKey:
+    """`MultiStep` sums n rewards into each step, so one reward would close n segments."""
+    steps = data.get("steps_to_next_obs", None)
+    if steps is None or not (steps > 1).any():
+        return ("next", "reward")
+    remedy = "Add the ids before MultiStep, or put SegmentCounter on the environment"
+    if "original_reward" not in data.get("next", ()):
+        raise ValueError(
+            "the rewards are sums over several steps ('steps_to_next_obs'), and MultiStep's "
+            f"('next', 'original_reward') is missing. {remedy}"
+        )
+    if moved := [key for key in flags if key not in ("done", "terminated", "truncated")]:
+        raise ValueError(f"MultiStep has moved the flag {moved[0]!r} to other steps. {remedy}")
+    return ("next", "original_reward")
+
+
+def _close_trajectories(done: Tensor, trajectory: Tensor) -> None:
+    """A flattened batch of several environments changes trajectory without a done flag."""
+    changes = trajectory[..., :-1] != trajectory[..., 1:]
+    if changes.numel() and changes.all():
+        unfinished = trajectory[~done]
+        if len(unfinished.unique()) < len(unfinished):
+            raise ValueError(
+                "('collector', 'traj_ids') changes at every step, so neighbours are different "
+                "environments. Pass the batch unflattened, and name its time dimension in time_dim"
+            )
+    done[..., :-1] |= changes
 
 
 def _any_flag(data: TensorDictBase, keys: Sequence[NestedKey]) -> Tensor:

@@ -94,3 +94,10 @@ def test_bad_input_is_named(change, message):
 def test_torchrl_s_trailing_dimension_gets_a_warning():
     with pytest.warns(UserWarning, match="squeeze"):
         binned_returns(torch.ones(5, 1), torch.zeros(5, 1), bins=4, low=0, high=5)
+
+
+def test_time_first():
+    reward = torch.tensor([[0.0, 4.0], [0.0, 0.0], [4.0, 2.0]])
+    done = torch.tensor([[0, 1], [0, 0], [0, 0]]).bool()
+    labels = binned_returns(reward, done, bins=8, low=0, high=8, discount=0.5, time_dim=0)
+    assert labels.tolist() == [[1, 4], [2, 1], [4, 2]]

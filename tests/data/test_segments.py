@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector, MultiSyncCollector
+from torchrl.data.postprocs import MultiStep
 from torchrl.envs import Compose, ParallelEnv, SerialEnv, StepCounter, check_env_specs
 
 from fakes import ScriptedEnv, counted, groups, plain_segments
@@ -149,3 +150,41 @@ def test_ids_added_afterwards_change_with_the_trajectory():
         add_segment_ids(data.exclude(("next", "done")))
     with pytest.raises(ValueError, match=r"\('next', 'reward'\) must hold one value per row"):
         add_segment_ids(data.set(("next", "reward"), torch.zeros(4, 2)))
+
+
+@pytest.mark.parametrize("time_dim", [0, -2])
+def test_time_first_tensors(time_dim):
+    reward = torch.tensor([[0.0, 1.0], [1.0, 0.0], [0.0, 0.0], [0.0, 0.0]])
+    done = torch.tensor([[0, 0], [0, 0], [0, 1], [0, 0]]).bool()
+    ids = segment_ids(reward, done, time_dim=time_dim)
+    assert ids.view(-1).tolist() == [0, 2, 0, 3, 1, 3, 1, 4]
+    with pytest.raises(ValueError, match=r"time_dim must be a dimension of shape \[4, 2\]; got 2"):
+        segment_ids(reward, done, time_dim=2)
+
+
+def collected(**arguments):
+    """[2, 12], from episodes of 5 and 7 steps."""
+    env = SerialEnv(2, [partial(ScriptedEnv, n, life_lost_at=1) for n in (5, 7)])
+    return next(iter(Collector(env, frames_per_batch=24, total_frames=24, **arguments)))
+
+
+def test_time_first_data_by_name_or_by_argument():
+    data = collected()
+    named = data.transpose(0, 1)
+    unnamed = TensorDict(named.to_dict(), batch_size=named.shape)
+    for labelled in (add_segment_ids(named), add_segment_ids(unnamed, time_dim=0)):
+        assert groups(labelled["segment_id"].transpose(0, 1)) == expected_groups(data)
+    for misread in (unnamed, unnamed.reshape(-1)):
+        with pytest.raises(ValueError, match=r"different environments.*time_dim"):
+            add_segment_ids(misread)
+    with pytest.warns(UserWarning, match="every step stands alone"):
+        add_segment_ids(unnamed[:, :1])
+
+
+def test_after_multi_step_each_reward_closes_one_segment():
+    plain, summed = collected(), collected(postproc=MultiStep(gamma=0.9, n_steps=3))
+    assert groups(add_segment_ids(summed)["segment_id"]) == expected_groups(plain)
+    with pytest.raises(ValueError, match="MultiStep has moved the flag 'life_lost'"):
+        add_segment_ids(summed, boundary_keys="life_lost")
+    with pytest.raises(ValueError, match=r"MultiStep's \('next', 'original_reward'\) is missing"):
+        add_segment_ids(summed.exclude(("next", "original_reward")))
