@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from rcrl_modules.agents.sac import SAC
     from rcrl_modules.api import train
     from rcrl_modules.data.augment import center_crop, random_crop, random_shift
+    from rcrl_modules.data.diagnosis import diagnose_pairs
     from rcrl_modules.data.pairs import SegmentPairs
+    from rcrl_modules.data.positives import draw_positives
     from rcrl_modules.data.returns import binned_returns
     from rcrl_modules.data.segments import SegmentCounter, add_segment_ids, segment_ids
     from rcrl_modules.models.discriminator import PairDiscriminator
@@ -44,6 +46,8 @@ __all__ = [
     "add_segment_ids",
     "binned_returns",
     "center_crop",
+    "diagnose_pairs",
+    "draw_positives",
     "load_policy",
     "random_crop",
     "random_shift",
@@ -70,6 +74,8 @@ _HOMES = {
     "add_segment_ids": "data.segments",
     "binned_returns": "data.returns",
     "center_crop": "data.augment",
+    "diagnose_pairs": "data.diagnosis",
+    "draw_positives": "data.positives",
     "load_policy": "policy",
     "random_crop": "data.augment",
     "random_shift": "data.augment",
