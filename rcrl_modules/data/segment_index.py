@@ -7,6 +7,8 @@ from torch import Tensor
 
 __all__: list[str] = []
 
+MEAN_ROWS = 256  # The most rows that `mean` reads for one anchor.
+
 
 class SegmentIndex:
     """Lists each segment's rows side by side in one table, wherever they lie in the buffer.
@@ -22,11 +24,13 @@ class SegmentIndex:
     """
 
     def __init__(self, ids: Tensor, capacity: int) -> None:
+        self.capacity = capacity
         self._ids = ids.new_empty(capacity, dtype=torch.int64)
         self._ids[: len(ids)] = ids
         self._rows = len(ids)
         self._table = self._ids.new_empty(2 * capacity)
         self._span_of_row = self._ids.new_empty(capacity, 2)  # start and length in the table
+        self._place_of_row = self._ids.new_empty(capacity)
         self._span_of_id: dict[int, tuple[int, int]] = {}
         self._compact()
 
@@ -57,13 +61,21 @@ class SegmentIndex:
         return self._table[start + noise.to(rows.device, non_blocking=True) % length]
 
     def mean(self, value_of: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-        """For each row, the mean of `value_of` over the rows of its segment."""
+        """For each row, the mean of `value_of` over the rows of its segment.
+
+        A segment of more than `MEAN_ROWS` is dealt like cards into hands of at most that many,
+        and the mean is over the row's own hand. Hands do not overlap, so dividing by it undoes a
+        bias in proportion to `value_of` exactly, as dividing by the whole segment's would.
+        """
         start, length = self._span_of_row[rows][..., None].unbind(-2)
+        hands = (length - 1) // MEAN_ROWS + 1
+        first = (self._place_of_row[rows][..., None] - start) % hands
+        last = (length - 1 - first) // hands
         # Padded to a bound that the host knows, so that it need not ask the device.
-        offset = torch.arange(self._longest, device=rows.device)
-        values = value_of(self._table[start + offset % length])
+        offset = torch.arange(min(self._longest, MEAN_ROWS), device=rows.device)
+        values = value_of(self._table.take(start + first + offset.minimum(last) * hands))
         # cumsum adds in order, so the result does not depend on the padding, down to the bit.
-        return (values.cumsum(-1).gather(-1, length - 1) / length)[..., 0]
+        return (values.cumsum(-1).gather(-1, last) / (last + 1))[..., 0]
 
     def _compact(self) -> None:
         self._end = self._longest = 0
@@ -79,6 +91,7 @@ class SegmentIndex:
         )
         starts = self._end + lengths.cumsum(0) - lengths
         self._table[self._end : self._end + len(rows)] = rows
+        self._place_of_row[rows] = self._end + torch.arange(len(rows), device=rows.device)
         self._end += len(rows)
         self._span_of_row[rows] = torch.stack([starts, lengths], 1)[segment]
         counts = lengths.tolist()

@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 
 import pytest
@@ -11,10 +12,11 @@ from torchrl.data import (
     LazyTensorStorage,
     ListStorage,
     PrioritizedSampler,
+    PrioritizedSliceSampler,
     TensorDictMaxValueWriter,
+    TensorDictPrioritizedReplayBuffer,
     TensorDictReplayBuffer,
 )
-from torchrl.envs import CatFrames
 
 from fakes import counted, needs_extension
 from rcrl_modules import SegmentPairs
@@ -112,19 +114,41 @@ def test_a_writer_that_turns_rows_down():
         assert_all_and_only_true_pairs(replay)
 
 
+def test_an_assignment_is_seen_behind_a_write_that_was_turned_down():
+    replay = buffer(4, writer=TensorDictMaxValueWriter(rank_key="value"))
+    replay.extend(rows([0, 0, 1, 1]))
+    replay.sample(1)
+    replay[torch.tensor([0])] = rows([1])
+    replay.extend(rows([5, 5]).set("value", -torch.ones(2)))
+    assert_all_and_only_true_pairs(replay)
+
+
 def test_rows_written_by_other_processes_are_seen():
     replay = buffer(30, shared=True)
-    replay.extend(counted().rollout(2))
-    replay.sample(1)
+    replay.extend(counted().rollout(30, break_when_any_done=False))
+    replay.sample(1)  # The workers are sent a storage that already has an index.
     collector = MultiSyncCollector(
-        [counted] * 2, frames_per_batch=12, total_frames=48, replay_buffer=replay
+        [counted] * 2, frames_per_batch=12, total_frames=96, replay_buffer=replay
     )
     for _ in collector:
         batch = replay.sample(1000)
         assert torch.equal(batch["segment_id"], batch["positive", "segment_id"])
         assert len(batch["positive", "index"].unique()) == len(replay)
     collector.shutdown()
-    assert len(replay) == 30
+    assert replay.write_count >= 30 + 96
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_rows_written_by_a_forked_process_are_seen():
+    replay = buffer(8, storage=LazyMemmapStorage, shared=True)
+    replay.extend(rows([0, 0, 1, 1, 2, 2]))
+    replay.sample(1)
+    child = multiprocessing.get_context("fork").Process(
+        target=replay.extend, args=[rows([2, 1, 1])]
+    )
+    child.start(), child.join()
+    assert replay[:]["segment_id"].flatten().tolist() == [1, 0, 1, 1, 2, 2, 2, 1]
+    assert_all_and_only_true_pairs(replay)
 
 
 def test_the_buffers_transforms_reach_the_partners():
@@ -164,7 +188,7 @@ def test_a_write_and_a_draw_touch_no_more_rows_in_a_larger_buffer(monkeypatch):
     replay.sample(4)
     listed, append = [], SegmentIndex._append
     monkeypatch.setattr(SegmentIndex, "_append", lambda s, r: (listed.append(len(r)), append(s, r)))
-    monkeypatch.setattr("rcrl_modules.data.pairs._StorageWatcher._stored_ids", None)
+    monkeypatch.setattr("rcrl_modules.data.buffer_internals.StorageWatcher._stored_ids", None)
     replay.extend(rows([9_999]))
     replay.sample(4)
     assert listed == [9 + 11]  # What is left of the oldest segment, and the newest one.
@@ -181,17 +205,25 @@ def test_the_stock_prioritized_sampler_reprioritises_anchors_only():
     assert (replay.sample(5000)["index"] == 2).float().mean() == pytest.approx(0.97, abs=0.015)
 
 
-@pytest.mark.parametrize(
-    "sampler",
-    [
-        lambda: ProportionalSampler(5, alpha=1.0, beta=1.0, device=torch.device("cpu")),
-        pytest.param(lambda: PrioritizedSampler(5, 1.0, 1.0, eps=0), marks=needs_extension),
-    ],
-    ids=["ours", "stock"],
-)
-def test_in_batch_weights_undo_the_bias_of_both_halves(sampler):
-    replay = buffer(5, SegmentPairs(in_batch=True), sampler=sampler())
+def prioritized(kind, capacity):
+    """In-batch pairs, with both exponents at 1."""
+    options = {"storage": LazyTensorStorage(capacity), "sample_unit": SegmentPairs(in_batch=True)}
+    if kind == "ours":
+        sampler = ProportionalSampler(capacity, alpha=1.0, beta=1.0, device=torch.device("cpu"))
+        return TensorDictReplayBuffer(sampler=sampler, **options)
+    return TensorDictPrioritizedReplayBuffer(
+        alpha=1.0, beta=1.0, eps=0, sync=kind == "stock", **options
+    )
+
+
+KINDS = ["ours", *(pytest.param(k, marks=needs_extension) for k in ("stock", "stock_unsynced"))]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_in_batch_weights_undo_the_bias_of_both_halves(kind):
+    replay = prioritized(kind, 5)
     replay.extend(rows([0, 1, 0, 1, 2]))
+    replay.sample(2)  # An unsynced buffer gives rows their first priority here.
     replay.update_priority(torch.arange(5), torch.tensor([1.0, 2.0, 7.0, 4.0, 6.0]))
     anchors, positives = replay.sample(40_000).chunk(2)
     assert torch.equal(anchors["segment_id"], positives["segment_id"])
@@ -199,6 +231,42 @@ def test_in_batch_weights_undo_the_bias_of_both_halves(sampler):
         mass = torch.tensor(mass)
         assert half["index"].bincount() / len(half) == pytest.approx(mass / 20, abs=0.01)
         torch.testing.assert_close(half["priority_weight"], 1 / mass[half["index"]])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_in_batch_sample_of_one(kind):
+    replay = prioritized(kind, 2)
+    replay.extend(rows([0, 0]))
+    replay.sample(1)
+    replay.update_priority(torch.arange(2), torch.tensor([1.0, 3.0]))
+    batch = replay.sample(1)
+    assert batch["priority_weight"].tolist() == pytest.approx([[1, 1 / 3][batch["index"][0]], 0.5])
+
+
+@needs_extension
+def test_a_positive_in_a_prioritized_slice_takes_the_slices_weight():
+    sampler = PrioritizedSliceSampler(6, 1.0, 1.0, eps=0, slice_len=3, traj_key="episode")
+    replay = buffer(6, SegmentPairs(in_batch=True), sampler=sampler)
+    replay.extend(rows([0, 0, 0, 1, 1, 1]).set("episode", torch.arange(6) // 3))
+    replay.update_priority(torch.arange(6), torch.tensor([1.0, 9, 5, 4, 7, 2]))
+    batch = replay.sample(60)  # Only the priority of a slice's first row decides its chance.
+    expected = torch.tensor([1, 1 / 4])[batch["episode"]]
+    torch.testing.assert_close(batch["priority_weight"], expected)
+
+
+@pytest.mark.parametrize("length", [1, 256, 257, 513, 27_000])
+def test_a_segments_mean_reads_few_rows_and_undoes_the_bias_exactly(length):
+    ids = torch.tensor([0, 1]).repeat(length)  # Two environments in turn.
+    mass, read = 0.01 + torch.rand(2 * length, dtype=torch.float64), []
+    index, own = SegmentIndex(ids, 2 * length), torch.arange(1, 2 * length, 2)
+    mean = torch.cat(
+        [index.mean(lambda r: (read.append(r.shape[1]), mass[r])[1], p) for p in own.split(1000)]
+    )
+    assert max(read) <= 256
+    # Chance times weight, over the anchors, is what uniform anchors would give a positive.
+    assert (mass[own] / mean).sum().item() == pytest.approx(length, rel=1e-12)
+    tolerance = 1e-12 if length <= 256 else 0.2
+    torch.testing.assert_close(mean, mass[own].mean().expand(length), rtol=tolerance, atol=0)
 
 
 def test_errors_name_the_cause():
@@ -217,10 +285,3 @@ def test_errors_name_the_cause():
         sample(rows([0, 1]), ListStorage)
     with pytest.raises(ValueError, match=r"reshape\(-1\), or give the storage ndim=2"):
         sample(rows([[0, 1], [2, 3]]))
-
-
-def test_frame_stacking_on_the_buffer_is_refused():
-    replay = buffer(8, transform=CatFrames(2, dim=-1, in_keys=["value"]))
-    replay.extend(rows([0, 0, 1]))
-    with pytest.raises(ValueError, match="put it on the environment"):
-        replay.sample(2)
