@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
+from rcrl_kernels._jit import jit
 from rcrl_kernels._pixels import Arrangement
 
 SUMS = 64  # A tile's floats: half of AVX2's registers. One row of outputs is one LLVM vector.
@@ -121,7 +122,7 @@ def _add_product(
 def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
     rows = SUMS // width
 
-    @numba.njit(cache=True, nogil=True)
+    @jit
     def forward(images: Any, matrix: Any, bias: Any, corners: Any, within: Any, outs: Any) -> None:
         image = np.empty(images.shape[1], np.float32)
         for number in range(len(images)):
@@ -133,7 +134,7 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
             for i in range(len(flat)):
                 flat[i] = np.float32(0) if flat[i] < 0 else flat[i]  # NaN stays, as in torch.
 
-    @numba.njit(cache=True, nogil=True)
+    @jit
     def backward(
         images: Any, outs: Any, upstream: Any, corners: Any, within: Any, matrix: Any, bias: Any
     ) -> None:

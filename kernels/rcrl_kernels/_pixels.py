@@ -52,9 +52,9 @@ def _order(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, torch.S
 
 @cache
 def _compiled_take() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
-    import numba  # Slow to import, and a GPU run never needs it.
+    from rcrl_kernels._jit import jit  # Numba is slow to import, and a GPU run never needs it.
 
-    return numba.njit(cache=True, nogil=True)(_take)
+    return jit(_take)
 
 
 def _take(images: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:

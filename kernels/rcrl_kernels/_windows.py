@@ -1,9 +1,10 @@
 """Cuts a window out of each uint8 image on the CPU, where `gather` moves one byte at a time."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from rcrl_kernels._jit import jit
 
 
 def copy_windows(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -14,7 +15,7 @@ def copy_windows(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return out
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _copy(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     for number in range(len(images)):
         chosen = columns[number].astype(np.uint32)  # Unsigned spares a check for negative indices.

@@ -7,6 +7,7 @@ report a failure.
 """
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from rcrl_kernels._cpu.tiles import (
     pack,
     unpack,
 )
+from rcrl_kernels._jit import cached
 
 # At H = 256, these rows of `left` fill half of a 32 KB L1 cache while `right` streams past.
 FORWARD_ROWS = 16
@@ -204,13 +206,8 @@ def _compile() -> tuple[Any, Any]:
         _ = digest
         _backward(job)
 
-    signature = types.void(types.CPointer(types.int64))
-    try:
-        compiler = cfunc(signature, cache=True)
-        return compiler(forward), compiler(backward)
-    except RuntimeError:  # Numba found no folder that it may write to.
-        compiler = cfunc(signature)
-        return compiler(forward), compiler(backward)
+    compiler = partial(cfunc, types.void(types.CPointer(types.int64)))
+    return cached(compiler, forward), cached(compiler, backward)
 
 
 forward, backward = _compile()
