@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 # Imported here, not with the CPU kernels, so that a fork before their first use is noticed.
@@ -78,6 +79,8 @@ def _gradients(
         )
     if upstream is None:
         return (None,) * 7
+    if unpack_dual(upstream).tangent is not None:
+        raise RuntimeError("a forward-mode derivative of a gradient needs backend='reference'")
     return *backward(upstream, *ctx.saved_tensors, ctx.backend), None, None, None
 
 

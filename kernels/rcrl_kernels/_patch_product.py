@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from rcrl_kernels._jit import jit
 from rcrl_kernels._pixels import Arrangement
@@ -41,6 +42,7 @@ class PatchProduct(torch.autograd.Function):
         return out
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         (pixels, out), (corners, within) = ctx.saved_tensors, ctx.positions
         width = out.shape[1]

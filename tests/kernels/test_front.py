@@ -1,6 +1,8 @@
 """Input checks, the choice of backend, and what an import loads."""
 
 import doctest
+import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -68,6 +70,36 @@ def test_a_named_backend_that_cannot_run_raises(monkeypatch, device, backend, ha
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(RuntimeError, match=reason):
         resolve_backend(device, backend)
+
+
+@pytest.fixture
+def start_triton(monkeypatch):
+    """A stub of a GPU, and of the call that starts Triton on it."""
+    runtime = Mock()
+    monkeypatch.setitem(sys.modules, "triton.runtime", runtime)
+    monkeypatch.setattr(_backends, "_HAS_TRITON", True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    _backends._try_triton.cache_clear()
+    yield runtime.driver.active.get_current_target
+    _backends._try_triton.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "error", [RuntimeError("Failed to find C compiler"), PermissionError("/.triton")]
+)
+def test_a_triton_that_cannot_start_gives_way_with_advice(start_triton, error):
+    start_triton.side_effect = error
+    with pytest.warns(UserWarning, match=f"fall back.*install gcc.*{error}"):
+        assert resolve_backend("cuda") == "reference"
+    with pytest.raises(RuntimeError, match=f"install gcc.*{error}"):
+        resolve_backend("cuda", "triton")
+    assert resolve_backend("cpu") == "cpu"
+
+
+def test_triton_is_tried_once(start_triton):
+    assert [resolve_backend("cuda") for _ in range(2)] == ["triton"] * 2
+    assert start_triton.call_count == 1
 
 
 def test_float64_takes_the_reference_and_passes_gradcheck():

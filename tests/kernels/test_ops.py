@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from rcrl_kernels import pairwise_contrastive_loss, pairwise_scores
@@ -80,6 +81,44 @@ def test_second_derivatives_are_refused(kernel):
     total = pairwise_scores(left.requires_grad_(), *others, backend=kernel.backend).sum()
     with pytest.raises(RuntimeError, match="backend='reference'"):
         torch.autograd.grad(total, left, create_graph=True)
+
+
+def by_jvp(function, x, tangent):
+    return torch.func.jvp(function, (x,), (tangent,))[1]
+
+
+def by_jacfwd(function, x, tangent):
+    return torch.tensordot(torch.func.jacfwd(function)(x), tangent, x.ndim)
+
+
+def by_jvp_of_vmap(function, x, tangent):
+    return by_jvp(torch.vmap(function), x[None], tangent[None])[0]
+
+
+def by_dual_tensor(function, x, tangent):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, tangent))).tangent
+
+
+@pytest.mark.parametrize("derive", [by_jvp, by_jacfwd, by_jvp_of_vmap, by_dual_tensor])
+@pytest.mark.parametrize("function", [pairwise_contrastive_loss, pairwise_scores])
+def test_forward_mode_matches_a_finite_difference_or_is_refused(kernel, function, derive):
+    (left, *others), ids = kernel.inputs(3, 5, 4)
+    others += [] if function is pairwise_scores else ids
+    tangent = torch.randn_like(left)
+    above, below = (function(left + h * tangent.double(), *others) for h in (1e-6, -1e-6))
+    found = derive(lambda x: function(x, *others), left, tangent)
+    torch.testing.assert_close(found, ((above - below) / 2e-6).float())
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        derive(lambda x: function(x, *others, backend=kernel.backend), left, tangent)
+
+
+def test_a_tangent_on_the_upstream_gradient_is_refused(kernel):
+    (left, *others), _ = kernel.inputs(3, 5, 4)
+    scores = pairwise_scores(left.requires_grad_(), *others, backend=kernel.backend)
+    ones = torch.ones_like(scores)
+    with pytest.raises(RuntimeError, match="backend='reference'"):
+        by_dual_tensor(lambda upstream: torch.autograd.grad(scores, left, upstream)[0], ones, ones)
 
 
 @pytest.mark.cuda
