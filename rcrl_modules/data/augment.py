@@ -61,6 +61,15 @@ def _random_window(
 def _check_images(images: Tensor, size: int) -> None:
     if images.ndim < 3:
         raise ValueError(f"images must have shape [..., C, H, W]; got {list(images.shape)}")
-    if images.shape[-1] in (1, 3) and min(images.shape[-3:-1]) > 4:
-        raise ValueError(f"images must have their channels first; got {list(images.shape)}")
+    if _has_channels_last(*images.shape[-3:]):
+        raise ValueError(
+            f"images must have their channels first; got {list(images.shape)}, which looks like "
+            "[..., H, W, C]. Use images.movedim(-1, -3)"
+        )
     check_range("size", size, 1, min(images.shape[-2:]))
+
+
+def _has_channels_last(first: int, second: int, last: int) -> bool:
+    """A last axis too short for a width, or shorter than the sides of a square before it."""
+    side = min(first, second)
+    return side > max(last, 4) and (last <= 4 or 4 * last <= side or first == second)

@@ -66,5 +66,24 @@ def test_errors_name_the_cause():
         random_crop(IMAGE, 6)
     with pytest.raises(ValueError, match=r"\[..., C, H, W\]; got \[5, 6\]"):
         random_shift(IMAGE[0])
+
+
+@pytest.mark.parametrize("augment", [random_shift, random_crop, center_crop])
+@pytest.mark.parametrize(
+    "shape",
+    [(12, 12, 3), (84, 84, 4), (84, 84, 9), (210, 160, 12), (10, 10, 7), (7, 9, 2), (64, 64, 1)],
+    ids=str,
+)
+def test_channels_last_is_refused(augment, shape):
     with pytest.raises(ValueError, match="channels first"):
-        random_shift(torch.zeros(2, 12, 12, 3))
+        augment(torch.zeros(2, *shape), 1)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(4, 84, 84), (3, 210, 160), (64, 7, 7), (7, 3, 3), (64, 26, 20), (4, 4, 3), (12, 16, 8)],
+    ids=str,
+)
+def test_channels_first_keeps_its_channels_apart(shape):
+    images = torch.arange(float(shape[0]))[:, None, None].expand(2, *shape)
+    assert torch.equal(random_shift(images), images)
