@@ -35,7 +35,10 @@ aux = rcrl.RCRLLoss(rcrl.PairDiscriminator(64 + 2), Seq(encoder, join))  # RCRL
 loss = rcrl.JointLoss(loss, {"rcrl": aux})  # RCRL
 optimizer = torch.optim.Adam(loss.parameters(), lr=1e-3)
 
-for steps in Collector(env, explorer, frames_per_batch=100, total_frames=2_000):
+collector = Collector(
+    env, explorer, frames_per_batch=100, total_frames=2_000, auto_register_policy_transforms=False
+)
+for steps in collector:
     replay.extend(steps.exclude("features"))
     for _ in range(10):
         out = loss(replay.sample(64))
