@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
@@ -12,7 +13,8 @@ from torch.nn.functional import cross_entropy
 from torchrl.objectives import LossModule
 
 from rcrl_modules.checks import check_choice, check_module, check_range, read, read_vectors
-from rcrl_modules.data.augment import random_shift
+from rcrl_modules.data.augment import center_crop, random_crop, random_shift
+from rcrl_modules.objectives.recurrent import encode
 from rcrl_modules.objectives.targets import move_towards
 
 __all__ = ["CURLLoss"]
@@ -34,8 +36,10 @@ class CURLLoss(LossModule):
         encoder: from images to "features". Its parameters count among this module's. It is
             copied, so run a lazy module once first.
         in_features: the width of "features".
-        augmentation: makes a view from the encoder's inputs. With None the views are in the
-            batch already: the query as "features", and the key's images under "key_view".
+        augmentation: makes a view from the images [..., C, H, W] among the encoder's inputs, and
+            the rest pass unchanged. If none is an image, it gets them all. With None the views
+            are in the batch already: the query as "features", and the key's inputs under
+            "key_view".
         head: maps features to `head_features` before they are compared.
         momentum: the share of the key encoder that each step keeps.
         logit_scale: multiplies the logits. CURL's code has 1 in control and 0.1 on Atari.
@@ -121,9 +125,28 @@ class CURLLoss(LossModule):
         view = batch.empty()
         for key in encoder.in_keys:
             if self.augmentation is None:
-                images = read(batch, unravel_key((self.tensor_keys.key_view, key)), "a second view")
+                value = read(batch, unravel_key((self.tensor_keys.key_view, key)), "a second view")
             else:
-                images = self.augmentation(read(batch, key, "images [..., C, H, W]"))
-            view.set(key, images)
+                value = read(batch, key, "images [..., C, H, W]")
+            view.set(key, value)
+        view = view.copy()  # An input may be a sub-TensorDict, which is still the batch's own.
+        if self.augmentation is not None:
+            _augment(view, self.augmentation)
         expected = "the encoder to write it; set_keys(features=...) names another key"
-        return read_vectors(encoder(view), self.tensor_keys.features, self.in_features, expected)
+        encoded = encode(encoder, view)
+        return read_vectors(encoded, self.tensor_keys.features, self.in_features, expected)
+
+
+def _augment(view: TensorDictBase, augmentation: Callable[[Tensor], Tensor]) -> None:
+    """Replaces the images. With none, the caller's own augmentation is meant for the rest."""
+    inputs = dict(view.items(include_nested=True, leaves_only=True))
+    images = {key: value for key, value in inputs.items() if value.ndim >= view.ndim + 3}
+    function = augmentation.func if isinstance(augmentation, partial) else augmentation
+    if not images and function in (random_shift, random_crop, center_crop):
+        shapes = {key: list(value.shape[view.ndim :]) for key, value in inputs.items()}
+        raise ValueError(
+            f"{function.__name__} needs an image [C, H, W] in each row, and the encoder reads "
+            f"{shapes}. Give CURLLoss an augmentation that suits them"
+        )
+    for key, value in (images or inputs).items():
+        view.set(key, augmentation(value))

@@ -18,6 +18,7 @@ from rcrl_modules.checks import (
     read_vectors,
 )
 from rcrl_modules.models.discriminator import PairDiscriminator
+from rcrl_modules.objectives.recurrent import encode
 
 __all__ = ["RCRLLoss"]
 
@@ -41,7 +42,8 @@ class RCRLLoss(LossModule):
     Args:
         discriminator: its `in_features` is the embedding's width.
         encoder: makes the embedding from each row's own keys. Its parameters count among this
-            module's. Without it, the batch must hold the embeddings.
+            module's. Without it, the batch must hold the embeddings. A recurrent encoder takes one
+            step from each row's stored state.
         pairing: "all_pairs" scores every anchor with every positive, in one kernel. "triplet"
             scores each anchor with its own positive and negative, as the paper does. "in_batch"
             is "all_pairs" on a batch whose second half is the positives of its first, from
@@ -141,7 +143,7 @@ class RCRLLoss(LossModule):
         expected = "an embedding in the batch, since RCRLLoss has no encoder"
         if self.encoder is not None:
             inputs = {k: read(batch, full(k), "the encoder's input") for k in self.encoder.in_keys}
-            encoded = self.encoder(TensorDict(inputs, batch_size=batch.shape))
+            encoded = encode(self.encoder, TensorDict(inputs, batch_size=batch.shape))
             batch = batch.empty().set(under, encoded) if under else encoded
             expected = "the encoder to write it; set_keys(embedding=...) names another key"
         width = self.discriminator.in_features

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -6,7 +7,7 @@ from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import nn
 
-from rcrl_modules import CURLLoss
+from rcrl_modules import CURLLoss, random_crop, random_shift
 
 
 def make_loss(**arguments):
@@ -59,3 +60,51 @@ def test_errors_name_the_key():
     loss.set_keys(features="hidden")
     with pytest.raises(KeyError, match=r"'hidden' is missing.*set_keys"):
         loss(TensorDict(pixels=torch.zeros(4, 1, 1, 2), batch_size=4))
+
+
+def watching(in_keys):
+    """An encoder whose features are its joints, and the (pixels, joints) that it has been given."""
+    seen = []
+
+    class Watcher(nn.Module):
+        def forward(self, first, joints=None):
+            seen.append((first["pixels"], first["joints"]) if joints is None else (first, joints))
+            return seen[-1][1]
+
+    return TensorDictModule(Watcher(), in_keys, ["features"]), seen
+
+
+def pixels_and_joints(*shape):
+    inputs = {"pixels": torch.rand(*shape, 3, 8, 8), "joints": torch.rand(*shape, 6)}
+    return TensorDict(**inputs, observation=inputs, batch_size=shape)
+
+
+@pytest.mark.parametrize("in_keys", [["pixels", "joints"], ["observation"]], ids=str)
+@pytest.mark.parametrize("shape", [(4,), (4, 8)], ids=str)
+@pytest.mark.parametrize("augmentation", [random_shift, torch.neg])
+def test_only_images_are_augmented(augmentation, shape, in_keys):
+    (encoder, seen), batch = watching(in_keys), pixels_and_joints(*shape)
+    before = batch.clone()
+    CURLLoss(encoder, 6, augmentation=augmentation)(batch)
+    assert [torch.equal(pixels, before["pixels"]) for pixels, _ in seen] == [False, False]
+    assert [torch.equal(joints, before["joints"]) for _, joints in seen] == [True, True]
+    assert (batch == before).all()
+
+
+def test_a_ready_view_may_be_a_tensordict():
+    (encoder, seen), view = watching(["observation"]), pixels_and_joints(4)
+    loss = CURLLoss(encoder, 6, augmentation=None)
+    out = loss(TensorDict(features=torch.zeros(4, 6), key_view=view, batch_size=4))
+    assert out["loss_curl"].item() == pytest.approx(math.log(4))
+    assert [torch.equal(pixels, view["pixels"]) for pixels, _ in seen] == [True]
+
+
+@pytest.mark.parametrize("stock", [random_shift, partial(random_crop, size=2)])
+def test_without_images_it_needs_an_augmentation_of_your_own(stock):
+    encoder = TensorDictModule(nn.Identity(), ["joints"], ["features"])
+    batch = TensorDict(joints=torch.eye(2).view(1, 2, 2), batch_size=(1, 2))
+    with pytest.raises(ValueError, match=r"needs an image.*'joints': \[2\]"):
+        CURLLoss(encoder, 2, augmentation=stock)(batch)
+    loss = CURLLoss(encoder, 2, augmentation=lambda joints: 2 * joints)
+    nn.init.eye_(loss.bilinear)
+    assert loss(batch)["loss_curl"].item() == pytest.approx(math.log(1 + math.exp(-4)), rel=1e-4)
