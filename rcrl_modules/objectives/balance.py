@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 # A saturated discriminator has almost no gradient, and scaling that up without limit feeds the
 # encoder noise. Under SAC, RCRL's share can be 0.05%, so the limit has to be this high.
@@ -33,6 +34,21 @@ def fork_features(
     """
     copies = _Fork.apply(tuple(weights), tuple(ratios), len(views), shares, *views, *others)
     return _split(copies, len(views) + len(others))
+
+
+def reaches(losses: Sequence[Tensor], tensor: Tensor) -> bool:
+    """Whether any of `losses` has a gradient at `tensor`. It reads the graph, and no value."""
+    goal = get_gradient_edge(tensor)
+    pending = [get_gradient_edge(loss)[:2] for loss in losses if loss.requires_grad]
+    seen = set()
+    while pending:
+        node, output = pending.pop()
+        if node is goal.node and output == goal.output_nr:
+            return True
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += node.next_functions
+    return False
 
 
 class _Fork(torch.autograd.Function):

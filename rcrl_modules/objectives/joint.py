@@ -1,16 +1,22 @@
 """Joins any RL loss with any auxiliary losses, over one pass of a shared encoder."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from tensordict import NestedKey, TensorDictBase, unravel_key
+from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torchrl.objectives import LossModule
 
 from rcrl_modules.checks import check_choice, check_module, check_range, read
-from rcrl_modules.objectives.balance import fork_features
+from rcrl_modules.objectives.balance import fork_features, reaches
+from rcrl_modules.objectives.recurrent import encode, is_recurrent
+from rcrl_modules.objectives.routes import NEXT, Routes, View, find_routes, under
+from rcrl_modules.objectives.stock import detaches_its_input, input_keys, networks, prepare_to_load
 
 __all__ = ["JointLoss"]
 
@@ -22,7 +28,8 @@ class JointLoss(LossModule):
     the input is the RL loss's priority ("td_error").
 
     Args:
-        rl_loss: any TorchRL loss. Give it its value estimator and target updater directly.
+        rl_loss: any TorchRL loss that returns a TensorDict. Give it its value estimator and
+            target updater directly.
         aux_losses: by name. A baseline is the empty mapping.
         encoder: writes "features", and runs once on the batch and once on each sub-TensorDict
             (such as "positive") whose features a loss reads. The losses then read features.
@@ -92,6 +99,12 @@ class JointLoss(LossModule):
         for ratio in self._ratios:
             check_range("gradient_ratio", ratio or 0, 0)
         self.register_buffer("_shares", torch.full((len(aux_losses),), torch.nan), persistent=False)
+        _check_order(rl_loss, aux_losses, encoder)
+        self.register_load_state_dict_pre_hook(_prepare_to_load)
+        self._routed: tuple[list[Any], Routes] | None = None
+        self._gradient_checked = False
+        if encoder is not None and detaches_its_input(rl_loss):
+            self._report_detached()
 
     @property
     def gradient_shares(self) -> dict[str, Tensor]:
@@ -99,87 +112,111 @@ class JointLoss(LossModule):
 
         From the last backward pass. NaN before it, and for a loss that runs its own encoder.
         """
-        shares = zip(self.aux_losses.items(), self._shares.clone(), strict=True)
+        shares = zip(self.aux_losses, self._shares.clone(), self._routes().sharing[1:], strict=True)
         return {
-            name: share if self._feature_keys(loss) else torch.full_like(share, torch.nan)
-            for (name, loss), share in shares
+            name: share if sharing else torch.full_like(share, torch.nan)
+            for name, share, sharing in shares
         }
 
     @property
     def in_keys(self) -> list[NestedKey]:
-        keys = [key for loss in self._losses for key in loss.in_keys]
-        if self.encoder is not None:
-            encoded = [(under, self.encoder) for under in self._views]
-            if self._reads_next:
-                encoded.append((("next",), self.next_encoder))
-            encoded += [(under, self.target_encoder) for under in self._target_views]
-            for under, encoder in encoded:
-                made = _under(under, encoder.out_keys)
-                keys = [key for key in keys if key not in made] + _under(under, encoder.in_keys)
-        return list(dict.fromkeys(keys))
+        return list(self._routes().in_keys)
 
     @property
     def out_keys(self) -> list[NestedKey]:
+        for loss in self._losses:
+            if not hasattr(loss, "out_keys"):
+                raise TypeError(f"{type(loss).__name__} has no out_keys: pass a TensorDict")
         return [key for loss in self._losses for key in loss.out_keys]
 
     @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         rl_batch, *aux_batches = self._batch_per_loss(tensordict)
-        out = self.rl_loss(rl_batch)
+        out = self._run_rl_loss(rl_batch)
         priority_key = getattr(self.rl_loss.tensor_keys, "priority", "td_error")
         if (priority := rl_batch.get(priority_key, None)) is not None:
-            tensordict.set(priority_key, priority)
+            # A stock auxiliary loss would overwrite, in place, a priority that the input came with.
+            shared = priority is tensordict.get(priority_key, None)
+            tensordict.set(priority_key, priority.clone() if shared else priority)
         for (name, loss), batch in zip(self.aux_losses.items(), aux_batches, strict=True):
-            for key, value in loss(batch).items():
+            aux_out = _run(loss, batch)
+            if aux_out.shape[: out.ndim] != out.shape:  # Only the RL loss has reduction="none".
+                out.batch_size = []
+            for key, value in aux_out.items():
                 if key in out:
                     raise KeyError(f"two losses write {key!r}; the second is {name!r}")
                 out.set(key, self.weights[name] * value if key.startswith("loss") else value)
         return out
 
+    def _run_rl_loss(self, batch: TensorDictBase) -> TensorDictBase:
+        """Also checks, on the first call with gradients, that the loss trains the encoder."""
+        if is_compiling() or self._gradient_checked or self.encoder is None:
+            return _run(self.rl_loss, batch)
+        features = batch.get(self.tensor_keys.features, None)
+        out = _run(self.rl_loss, batch)
+        if isinstance(features, Tensor) and features.requires_grad and torch.is_grad_enabled():
+            if not reaches([v for key, v in out.items() if key.startswith("loss")], features):
+                self._report_detached()
+            self._gradient_checked = True
+        return out
+
+    def _routes(self) -> Routes:
+        """Found anew only when a key has changed: a loss's `set_keys` tells nobody."""
+        losses, keys = self._losses, self.tensor_keys
+        encoders = self.encoder, self.next_encoder, self.target_encoder
+        if is_compiling():  # Here it runs once, and storing it would cause a second compilation.
+            return find_routes(losses, *encoders, keys.features, keys.target_features)
+        seen = [dict(vars(loss.tensor_keys)) for loss in (self, *losses)]
+        listed = [getattr(module, "in_keys", ()) for module in (*losses, *encoders)]
+        state = [seen, *map(tuple, listed), *(tuple(e.out_keys) for e in encoders if e is not None)]
+        if self._routed is None or self._routed[0] != state:
+            routes = find_routes(losses, *encoders, keys.features, keys.target_features)
+            self._routed = state, routes
+        return self._routed[1]
+
     def _batch_per_loss(self, tensordict: TensorDictBase) -> list[TensorDictBase]:
-        batch = tensordict.copy()
         if self.encoder is None:
-            return [batch.copy() for _ in self._losses]
-        self._check_sharing()
+            return [tensordict.copy() for _ in self._losses]
+        batch, routes = tensordict.copy(), self._routes()
+        self._check_sharing(routes)
         rl_next = None
-        if self._reads_next:
+        if routes.reads_next:
             beside = batch.select("next", strict=False).copy()
-        views = self._views
-        for under in views:
-            _encode(self.encoder, batch, under)
+        for view in routes.views:
+            _encode(self.encoder, batch, view, in_order=not view)
         with torch.no_grad():
-            if self._reads_next:
-                _encode(self.next_encoder, beside, ("next",))
+            if routes.reads_next:
+                if is_recurrent(self.next_encoder):  # Its sequences start where the batch's do.
+                    beside.set((*NEXT, "is_init"), read(batch, "is_init", "InitTracker's flag"))
+                _encode(self.next_encoder, beside, NEXT, in_order=True)
                 rl_next = beside["next"]
-            self._add_targets(batch, rl_next)
-        batches = self._fork(batch, views) if self.aux_losses else [batch]
+            self._add_targets(batch, rl_next, routes)
+        batches = self._fork(batch, routes) if self.aux_losses else [batch]
         if rl_next is not None:
             batches[0].set("next", rl_next)
         return batches
 
-    def _add_targets(self, batch: TensorDictBase, rl_next: TensorDictBase | None) -> None:
+    def _add_targets(
+        self, batch: TensorDictBase, rl_next: TensorDictBase | None, routes: Routes
+    ) -> None:
         key = self.tensor_keys.target_features
-        for under in self._target_views:
-            if under == ("next",) and rl_next is not None and rl_next.get(key, None) is not None:
+        for view in routes.target_views:
+            if view == NEXT and routes.next_has_targets:
                 batch.set(("next", key), rl_next[key])
             else:
-                _encode(self.target_encoder, batch, under)
+                _encode(self.target_encoder, batch, view, in_order=not view)
 
-    def _fork(self, batch: TensorDictBase, views: list[tuple[str, ...]]) -> list[TensorDictBase]:
-        assert self.encoder is not None
-        keys = [unravel_key((*under, self.tensor_keys.features)) for under in views]
-        made = [key for under in views for key in _under(under, self.encoder.out_keys)]
-        wanted = [key for loss in self._losses[1:] for key in loss.in_keys]
-        others = [key for key in made if key in wanted and key not in keys]
+    def _fork(self, batch: TensorDictBase, routes: Routes) -> list[TensorDictBase]:
         expected = "the encoder to write it; set_keys(features=...) names another key"
         forks = fork_features(
-            [read(batch, key, expected) for key in keys],
-            [read(batch, key, expected) for key in others],
+            [read(batch, key, expected) for key in routes.features],
+            [read(batch, key, expected) for key in routes.others],
             [*self.weights.values()],
             self._ratios,
             self._shares,
         )
-        return [batch.copy().update(dict(zip(keys + others, fork, strict=True))) for fork in forks]
+        keys = routes.features + routes.others
+        return [batch.copy().update(dict(zip(keys, fork, strict=True))) for fork in forks]
 
     @property
     def _ratios(self) -> list[float | None]:
@@ -187,58 +224,66 @@ class JointLoss(LossModule):
         return [ratio.get(name) if isinstance(ratio, Mapping) else ratio for name in self.weights]
 
     @property
-    def _target_views(self) -> list[tuple[str, ...]]:
-        if self.target_encoder is None:
-            return []
-        target = self.tensor_keys.target_features
-        keys = [key for loss in self._losses[1:] for key in _ending_in(target, loss.in_keys)]
-        return list(dict.fromkeys(() if key == target else key[:1] for key in keys))
-
-    @property
     def _losses(self) -> list[LossModule]:
         return [self.rl_loss, *self.aux_losses.values()]
 
-    @property
-    def _views(self) -> list[tuple[str, ...]]:
-        """The batch itself, and the sub-TensorDicts whose features an auxiliary loss reads."""
-        keys = [key for loss in self._losses[1:] for key in self._feature_keys(loss)]
-        nested = [key[:1] for key in keys if key != self.tensor_keys.features]
-        return list(dict.fromkeys([(), *nested]))
-
-    def _feature_keys(self, loss: LossModule) -> list[NestedKey]:
-        return _ending_in(self.tensor_keys.features, loss.in_keys)
-
-    def _check_sharing(self) -> None:
+    def _check_sharing(self, routes: Routes) -> None:
         """A loss that runs its own copy of the encoder would silently escape the balance."""
-        ratios = zip(self.aux_losses.values(), self._ratios, strict=True)
-        for loss in [self.rl_loss, *(loss for loss, ratio in ratios if ratio is not None)]:
-            if not self._feature_keys(loss):
+        balanced = [True, *(ratio is not None for ratio in self._ratios)]
+        for loss, must, does in zip(self._losses, balanced, routes.sharing, strict=True):
+            if must and not does:
                 raise ValueError(
                     f"{type(loss).__name__} must read the shared encoder's "
                     f"{self.tensor_keys.features!r}, and not run an encoder itself; "
-                    f"it reads {loss.in_keys}"
+                    f"it reads {input_keys(loss)}"
                 )
 
-    @property
-    def _reads_next(self) -> bool:
-        assert self.next_encoder is not None
-        return any(k in self.rl_loss.in_keys for k in _under(("next",), self.next_encoder.out_keys))
+    def _report_detached(self) -> None:
+        fault = f"{type(self.rl_loss).__name__} passes no gradient to the shared encoder's features"
+        mend = "Put the encoder inside each loss's networks, and give JointLoss none"
+        if any(ratio is not None for ratio in self._ratios):
+            raise ValueError(f"{fault}, so gradient_ratio would scale the others to 0. {mend}")
+        warnings.warn(f"{fault}, so it does not train them. {mend}", stacklevel=3)
+        self._gradient_checked = True
 
 
-def _under(prefix: tuple[str, ...], keys: Iterable[NestedKey]) -> list[NestedKey]:
-    return [unravel_key((*prefix, key)) for key in keys]
+def _check_order(
+    rl_loss: LossModule, aux_losses: Mapping[str, LossModule], encoder: TensorDictModuleBase | None
+) -> None:
+    mixed = any(getattr(loss, "pairing", None) == "in_batch" for loss in aux_losses.values())
+    if mixed and any(m is not None and is_recurrent(m) for m in (encoder, *networks(rl_loss))):
+        raise ValueError(
+            "pairing='in_batch' puts unrelated positives into the batch, which a recurrent "
+            "network would run as one sequence. Use pairing='all_pairs'"
+        )
 
 
-def _ending_in(last: NestedKey, keys: Iterable[NestedKey]) -> list[NestedKey]:
-    """`last` itself, and `last` under any one sub-TensorDict."""
-    return [k for k in keys if k == last or (isinstance(k, tuple) and unravel_key(k[1:]) == last)]
+def _run(loss: LossModule, batch: TensorDictBase) -> TensorDictBase:
+    out = loss(batch)
+    if isinstance(out, tuple):
+        raise TypeError(
+            f"JointLoss needs each loss to return one TensorDict, and {type(loss).__name__} "
+            "returns a tuple. Call it yourself, and add the auxiliary loss to its result"
+        )
+    return out
 
 
-def _encode(encoder: TensorDictModuleBase, batch: TensorDictBase, under: tuple[str, ...]) -> None:
-    for key in _under(under, encoder.in_keys):
+def _prepare_to_load(joint: JointLoss, state: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    for name, module in list(joint.named_modules(remove_duplicate=False)):
+        if name and isinstance(module, LossModule):
+            prepare_to_load(module, state, f"{prefix}{name}.")
+
+
+def _encode(
+    encoder: TensorDictModuleBase, batch: TensorDictBase, view: View, *, in_order: bool
+) -> None:
+    """Adds the encoder's outputs. `in_order` lets a recurrent one take the rows as sequences."""
+    for key in under(view, encoder.in_keys):
         read(batch, key, "the encoder's input")
-    rows = batch[under] if under else batch
+    rows = batch[view] if view else batch
     if rows.ndim > batch.ndim:  # Such as the next k steps of each row.
-        rows.update(encoder(rows.reshape(-1)).view(rows.shape))
+        encoded = encode(encoder, rows.reshape(-1)).view(rows.shape)
     else:
-        encoder(rows)
+        encoded = encode(encoder, rows, in_order=in_order)
+    if encoded is not rows:
+        rows.update(encoded)

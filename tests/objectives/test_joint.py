@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -5,7 +7,8 @@ from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.objectives import LossModule
 
-from rcrl_modules import JointLoss
+from rcrl_modules import JointLoss, PairDiscriminator, RCRLLoss
+from rcrl_modules.objectives import joint
 
 
 class Linear(LossModule):
@@ -148,3 +151,81 @@ def test_each_loss_has_its_own_ratio_which_also_scales_the_encoders_other_output
     out = loss(TensorDict(x=x, y=y, batch_size=1))
     (out["loss_rl"] + out["loss_a"] + out["loss_b"]).backward()
     assert (x.grad.tolist(), y.grad.tolist()) == ([[4.0, 4.5]], [[0.0, 0.5]])
+
+
+def test_a_loss_that_detaches_the_features_is_found_out():
+    class Detaching(Linear):
+        def forward(self, batch):
+            return super().forward(batch.set("features", batch["features"].detach()))
+
+    def run(**arguments):
+        encoder = TensorDictModule(nn.Linear(1, 1), ["x"], ["features"])
+        loss = JointLoss(
+            Detaching("rl", [1.0]), {"aux": Linear("aux", [1.0])}, encoder, **arguments
+        )
+        with torch.no_grad():  # This call cannot tell.
+            loss(TensorDict(x=torch.ones(1, 1), batch_size=1))
+        return [loss(TensorDict(x=torch.ones(1, 1), batch_size=1)) for _ in range(2)]
+
+    with pytest.raises(ValueError, match="Detaching passes no gradient"):
+        run(gradient_ratio=0.3)
+    with pytest.warns(UserWarning, match="Detaching passes no gradient") as caught:
+        run()
+    assert len(caught) == 1
+
+
+def test_stored_features_never_stand_in_for_an_encoders():
+    online, target = (
+        TensorDictModule(lambda x, factor=factor: factor * x, ["x"], [key], inplace=False)
+        for factor, key in ((2, "features"), (10, "target_features"))
+    )
+    rl = Linear("rl", [1.0], ["features", ("next", "features")])
+    aux = {"aux": Linear("aux", [1.0], [("next", "target_features")])}
+    one, zero = torch.ones(1, 1), torch.zeros(1, 1)
+    rows = TensorDict(x=one, features=zero, target_features=zero, batch_size=1)
+    out = JointLoss(rl, aux, online, target_encoder=target)(rows.copy().set("next", rows))
+    assert (out["loss_rl"], out["loss_aux"]) == (4, 10)
+
+
+def paired():
+    """A loss, and a batch in which the partners under "positive" and "other" differ."""
+    aux = RCRLLoss(PairDiscriminator(2, 4))
+    aux.set_keys(embedding="features")
+    encoder = TensorDictModule(lambda x: (x.clone(), -x), ["x"], ["features", "negated"])
+    loss = JointLoss(Linear("rl", [1.0, 0.0]), {"rcrl": aux}, encoder)
+    x = torch.tensor([[1.0, 0.0], [2.0, 3.0]], requires_grad=True)
+    rows = TensorDict(x=x, segment_id=torch.arange(2), batch_size=2)
+    return loss, rows.copy().update({"positive": rows, "other": rows.copy().set("x", x.flip(0))})
+
+
+def test_keys_are_routed_once_and_again_after_set_keys(monkeypatch):
+    monkeypatch.setattr(joint, "find_routes", find_routes := Mock(wraps=joint.find_routes))
+    loss, batch = paired()
+    before = [loss(batch)["loss_rcrl"] for _ in range(2)]
+    assert loss.gradient_shares.keys() == {"rcrl"}
+    assert find_routes.call_count == 1
+
+    swapped = loss(batch.copy().set("positive", batch["other"]))["loss_rcrl"]
+    loss.aux_losses["rcrl"].set_keys(positive="other")
+    assert loss(batch)["loss_rcrl"] == swapped != before[0]
+    assert ("other", "x") in loss.in_keys
+
+    loss.set_keys(features="negated")
+    with pytest.raises(ValueError, match="must read the shared encoder's 'negated'"):
+        loss(batch)
+    loss.rl_loss.in_keys = ["negated"]
+    loss.aux_losses["rcrl"].set_keys(embedding="negated")
+    assert loss(batch)["loss_rl"] == -3
+
+
+def test_it_compiles_once_and_follows_set_keys():
+    torch.compiler.reset()
+    loss, batch = paired()
+    loss.rl_loss.forward = lambda rows: TensorDict(loss_rl=rows["features"].sum())
+    compiled = torch.compile(loss, fullgraph=True, backend="eager")
+    before = compiled(batch)["loss_rcrl"]
+    loss(batch)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled(batch)
+    loss.aux_losses["rcrl"].set_keys(positive="other")
+    assert compiled(batch)["loss_rcrl"] == loss(batch)["loss_rcrl"] != before
