@@ -39,7 +39,7 @@ def fork_features(
 def reaches(losses: Sequence[Tensor], tensor: Tensor) -> bool:
     """Whether any of `losses` has a gradient at `tensor`. It reads the graph, and no value."""
     goal = get_gradient_edge(tensor)
-    pending = [get_gradient_edge(loss)[:2] for loss in losses if loss.requires_grad]
+    pending: list[Any] = [get_gradient_edge(loss)[:2] for loss in losses if loss.requires_grad]
     seen = set()
     while pending:
         node, output = pending.pop()

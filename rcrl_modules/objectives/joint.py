@@ -62,6 +62,8 @@ class JointLoss(LossModule):
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
     _shares: Tensor
+    _routed: tuple[list[Any], Routes] | None = None
+    _gradient_checked = False
 
     def __init__(
         self,
@@ -101,8 +103,6 @@ class JointLoss(LossModule):
         self.register_buffer("_shares", torch.full((len(aux_losses),), torch.nan), persistent=False)
         _check_order(rl_loss, aux_losses, encoder)
         self.register_load_state_dict_pre_hook(_prepare_to_load)
-        self._routed: tuple[list[Any], Routes] | None = None
-        self._gradient_checked = False
         if encoder is not None and detaches_its_input(rl_loss):
             self._report_detached()
 
@@ -166,9 +166,8 @@ class JointLoss(LossModule):
         encoders = self.encoder, self.next_encoder, self.target_encoder
         if is_compiling():  # Here it runs once, and storing it would cause a second compilation.
             return find_routes(losses, *encoders, keys.features, keys.target_features)
-        seen = [dict(vars(loss.tensor_keys)) for loss in (self, *losses)]
-        listed = [getattr(module, "in_keys", ()) for module in (*losses, *encoders)]
-        state = [seen, *map(tuple, listed), *(tuple(e.out_keys) for e in encoders if e is not None)]
+        state = [dict(vars(keys)), *map(_all_keys, losses)]
+        state += [e if e is None else ([*e.in_keys], [*e.out_keys]) for e in encoders]
         if self._routed is None or self._routed[0] != state:
             routes = find_routes(losses, *encoders, keys.features, keys.target_features)
             self._routed = state, routes
@@ -201,7 +200,7 @@ class JointLoss(LossModule):
     ) -> None:
         key = self.tensor_keys.target_features
         for view in routes.target_views:
-            if view == NEXT and routes.next_has_targets:
+            if view == NEXT and rl_next is not None and routes.next_has_targets:
                 batch.set(("next", key), rl_next[key])
             else:
                 _encode(self.target_encoder, batch, view, in_order=not view)
@@ -256,6 +255,12 @@ def _check_order(
             "pairing='in_batch' puts unrelated positives into the batch, which a recurrent "
             "network would run as one sequence. Use pairing='all_pairs'"
         )
+
+
+def _all_keys(loss: LossModule) -> Any:
+    """A copy of all that `input_keys(loss)` can change with."""
+    listed = getattr(loss, "in_keys", None)
+    return dict(vars(loss.tensor_keys)) if listed is None else list(listed)
 
 
 def _run(loss: LossModule, batch: TensorDictBase) -> TensorDictBase:

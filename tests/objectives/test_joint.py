@@ -229,3 +229,9 @@ def test_it_compiles_once_and_follows_set_keys():
         compiled(batch)
     loss.aux_losses["rcrl"].set_keys(positive="other")
     assert compiled(batch)["loss_rcrl"] == loss(batch)["loss_rcrl"] != before
+
+
+def test_an_auxiliary_loss_may_be_a_plain_module():
+    aux = TensorDictModule(lambda x: 2 * x, ["features"], ["loss_aux"], inplace=False)
+    out = JointLoss(Linear("rl", [1.0]), {"aux": aux})(TensorDict(features=torch.ones(1, 1)))
+    assert out["loss_aux"] == 2

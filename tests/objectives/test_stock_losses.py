@@ -215,6 +215,8 @@ def test_the_inputs_of_c51_are_worked_out_and_plain_tensors_refused():
     joint = JointLoss(LOSSES["DistributionalDQN"](), {})
     after = [("next", key) for key in ("features", "reward", "done", "terminated")]
     assert set(joint.in_keys) == {"features", "action", "steps_to_next_obs", *after}
+    joint.rl_loss.set_keys(reward="clipped")
+    assert ("next", "clipped") in joint.in_keys
     with pytest.raises(TypeError, match="DistributionalDQNLoss has no out_keys"):
         joint(features=torch.zeros(ROWS, WIDTH))
 
