@@ -22,13 +22,13 @@ from benchmarks.record_runs import (
     run_name,
     settings_of,
 )
-from rcrl_modules.analysis.markup import Table, markdown_table
-from rcrl_modules.analysis.methods import Method, read_methods
-from rcrl_modules.analysis.report_figures import learning_curves
 from rcrl_modules.analysis.representation_plots import cosine_figure
-from rcrl_modules.analysis.runs import Run
-from rcrl_modules.analysis.suites import ATARI
 from rcrl_modules.checks import SettingError
+from rcrl_modules.report.figures import learning_curves
+from rcrl_modules.report.markup import Table, markdown_table
+from rcrl_modules.report.methods import Method, read_methods
+from rcrl_modules.report.runs import Run
+from rcrl_modules.report.suites import ATARI
 from rcrl_modules.training.run_folder import dotted
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.compose import compose_settings

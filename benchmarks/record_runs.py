@@ -14,10 +14,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from rcrl_modules.analysis.runs import Run, read_metrics, read_run_folder
-from rcrl_modules.analysis.spreadsheet import read_sheet
-from rcrl_modules.analysis.suites import SUITE_OF
 from rcrl_modules.checks import SettingError
+from rcrl_modules.report.runs import Run, read_metrics, read_run_folder
+from rcrl_modules.report.spreadsheet import read_sheet
+from rcrl_modules.report.suites import SUITE_OF
 from rcrl_modules.training.logs import write_csv
 from rcrl_modules.training.run_folder import ADDED_SETTINGS, dotted, read_config
 from rcrl_recipes.cli import short_errors

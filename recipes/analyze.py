@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
-from rcrl_modules.analysis.runs import read_metrics, read_run_folder
 from rcrl_modules.checks import check_range
+from rcrl_modules.report.runs import read_metrics, read_run_folder
 from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.stored_run import add_code_arguments, open_run

@@ -33,10 +33,10 @@ def main() -> None:
     if args.out.exists() and not args.out.is_dir():
         raise SettingError(f"--out must be a folder, and {args.out} is a file")
     require("plot", "matplotlib", "yaml")  # Before the imports that need them.
-    from rcrl_modules.analysis.methods import read_methods
-    from rcrl_modules.analysis.report import TEXT_FILES, write_report
-    from rcrl_modules.analysis.report_tables import format_estimate
-    from rcrl_modules.analysis.suites import find_task
+    from rcrl_modules.report.methods import read_methods
+    from rcrl_modules.report.output import TEXT_FILES, write_report
+    from rcrl_modules.report.suites import find_task
+    from rcrl_modules.report.tables import format_estimate
 
     outputs = {(args.out / name).resolve() for name in TEXT_FILES}
     for path in args.paths:

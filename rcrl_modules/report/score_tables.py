@@ -4,12 +4,10 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from rcrl_modules.analysis.runs import SCORE_TABLE, WIDE_TABLE, Run, name_key
-from rcrl_modules.analysis.spreadsheet import Sheet, heading_key, read_sheet, whole_number
-from rcrl_modules.analysis.suites import ATARI, find_task
 from rcrl_modules.checks import SettingError
-
-__all__: list[str] = []
+from rcrl_modules.report.runs import SCORE_TABLE, WIDE_TABLE, Run, name_key
+from rcrl_modules.report.spreadsheet import Sheet, heading_key, read_sheet, whole_number
+from rcrl_modules.report.suites import ATARI, find_task
 
 REQUIRED = ("method", "task", "seed", "score")
 OPTIONAL = ("env_steps", "preset")

@@ -11,11 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rcrl_modules.analysis.intervals import Band, Estimate, mean_band, performance_profile
-from rcrl_modules.analysis.methods import Method, tasks_of
-from rcrl_modules.analysis.runs import Run
-
-__all__: list[str] = []
+from rcrl_modules.report.intervals import Band, Estimate, mean_band, performance_profile
+from rcrl_modules.report.methods import Method, tasks_of
+from rcrl_modules.report.runs import Run
 
 DASHES = ("-", "--", ":", "-.")
 LABEL_WIDTH = 28  # Characters, after which a method's name wraps.

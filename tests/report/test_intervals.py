@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rcrl_modules.analysis.intervals import (
+from rcrl_modules.report.intervals import (
     aggregates,
     mean_band,
     performance_profile,

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcrl_modules.analysis.intervals import Estimate
-from rcrl_modules.analysis.markup import Bold, Table
-from rcrl_modules.analysis.methods import Method, is_same_budget, tasks_of
-from rcrl_modules.analysis.suites import ATARI, Suite
-
-__all__: list[str] = []
+from rcrl_modules.report.intervals import Estimate
+from rcrl_modules.report.markup import Bold, Table
+from rcrl_modules.report.methods import Method, is_same_budget, tasks_of
+from rcrl_modules.report.suites import ATARI, Suite
 
 
 class _Column(NamedTuple):

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rcrl_modules.analysis.runs import WIDE_TABLE, Run, find_run_folders, name_key, read_run_folder
-from rcrl_modules.analysis.score_tables import read_table
-from rcrl_modules.analysis.suites import ATARI, SUITE_OF, SUITES, Suite
 from rcrl_modules.checks import SettingError
-
-__all__: list[str] = []
+from rcrl_modules.report.runs import WIDE_TABLE, Run, find_run_folders, name_key, read_run_folder
+from rcrl_modules.report.score_tables import read_table
+from rcrl_modules.report.suites import ATARI, SUITE_OF, SUITES, Suite
 
 # Action repeats and evaluation intervals differ by task, so a table's ends do too: DrQ's 500k
 # curves end at 496,000 on four tasks of six.

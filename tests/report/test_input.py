@@ -1,11 +1,11 @@
 import pytest
 import yaml
 
-from rcrl_modules.analysis.methods import read_methods
-from rcrl_modules.analysis.suites import ATARI, CONTROL
 from rcrl_modules.checks import SettingError
 from rcrl_modules.envs.atari import find_game
 from rcrl_modules.envs.dmc import _import_suite
+from rcrl_modules.report.methods import read_methods
+from rcrl_modules.report.suites import ATARI, CONTROL
 
 HEADER = "method,task,seed,score\n"
 CURVES = "method,task,seed,env_steps,score\n"

@@ -6,11 +6,11 @@ from unittest import mock
 import pytest
 
 from commands import call_main, read_csv
-from rcrl_modules.analysis.markup import latex_text, markdown_text
-from rcrl_modules.analysis.methods import read_methods
-from rcrl_modules.analysis.report_figures import learning_curves
-from rcrl_modules.analysis.report_tables import score_table
-from rcrl_modules.analysis.suites import PUBLISHED
+from rcrl_modules.report.figures import learning_curves
+from rcrl_modules.report.markup import latex_text, markdown_text
+from rcrl_modules.report.methods import read_methods
+from rcrl_modules.report.suites import PUBLISHED
+from rcrl_modules.report.tables import score_table
 
 # On freeway, random is 0 and human 29.6.
 BOTH_SUITES = """method,task,seed,env_steps,score
@@ -122,9 +122,10 @@ def test_the_order_of_the_rows_changes_no_interval(tmp_path):
     ]
 
     def results(rows, *options):
-        with mock.patch("rcrl_modules.analysis.report.report_figures") as figures:
-            for name in ("learning_curves", "performance_profiles", "improvement_matrix"):
-                getattr(figures, name).return_value = None
+        names = ("learning_curves", "performance_profiles", "improvement_matrix")
+        with mock.patch.multiple(
+            "rcrl_modules.report.output", **dict.fromkeys(names, lambda *_: None)
+        ):
             out = report(tmp_path, "\n".join(["method,task,seed,score", *rows]), *options)
         return {line for path in out.glob("*.csv") for line in lines(path)}
 

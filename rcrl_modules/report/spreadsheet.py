@@ -11,8 +11,6 @@ from pathlib import Path
 
 from rcrl_modules.checks import SettingError
 
-__all__: list[str] = []
-
 TASK_HEADINGS = {"task", "tasks", "game", "games", "env", "environment"}
 # A mark between digits counts as grouping only if it comes before each three of them.
 GROUPED = r"[1-9]\d{{0,2}}(?:[{marks} '\u2019]\d{{3}})+"

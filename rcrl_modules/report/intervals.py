@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-__all__: list[str] = []
-
 METRICS = ("iqm", "median", "mean", "optimality_gap")
 RESAMPLES = 2000
 AGGREGATE_ROUNDS = 5  # The headline intervals get five times as many, in rounds to bound memory.

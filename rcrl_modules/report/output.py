@@ -6,20 +6,18 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from rcrl_modules.analysis import report_figures
-from rcrl_modules.analysis.intervals import (
+from rcrl_modules.report.figures import improvement_matrix, learning_curves, performance_profiles
+from rcrl_modules.report.intervals import (
     Estimate,
     aggregates,
     mean_band,
     probability_of_improvement,
 )
-from rcrl_modules.analysis.markup import csv_table, latex_table, markdown_table, markdown_text
-from rcrl_modules.analysis.methods import Method
-from rcrl_modules.analysis.report_tables import aggregate_table, score_table
-from rcrl_modules.analysis.suites import SUITES
+from rcrl_modules.report.markup import csv_table, latex_table, markdown_table, markdown_text
+from rcrl_modules.report.methods import Method
+from rcrl_modules.report.suites import SUITES
+from rcrl_modules.report.tables import aggregate_table, score_table
 from rcrl_modules.storage import replacing
-
-__all__: list[str] = []
 
 TEXT_FILES = ("summary.csv", "tasks.csv", "improvement.csv", "report.md", "table.tex")
 FIGURES = {
@@ -58,9 +56,9 @@ def write_report(methods: list[Method], notes: list[str], out: Path, seed: int) 
                 task_rows.append((name, task, None if method.is_means else len(runs), *mean))
 
         drawn = (
-            report_figures.learning_curves(group, seed),
-            report_figures.performance_profiles(group, seed),
-            report_figures.improvement_matrix(group, pairs),
+            learning_curves(group, seed),
+            performance_profiles(group, seed),
+            improvement_matrix(group, pairs),
         )
         figures |= zip(files, drawn, strict=True)
         table = score_table(group)

@@ -14,8 +14,6 @@ import numpy as np
 
 from rcrl_modules.envs.simulator import match_task
 
-__all__: list[str] = []
-
 PUBLISHED = Path(__file__).with_name("published")
 # Listed here, so that a report needs no simulator.
 CONTROL_DOMAINS = {

@@ -15,8 +15,6 @@ from rcrl_modules.settings import dotted
 from rcrl_modules.storage import DamagedFileError
 from rcrl_modules.training.run_folder import read_config
 
-__all__: list[str] = []
-
 RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table"
 # These name a run, or say where it ran and what it logged. Any other setting may change the
 # method, so a new one keeps runs apart until it is listed here.

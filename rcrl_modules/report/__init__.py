@@ -1,0 +1,1 @@
+"""Tables, intervals and figures from run folders and score tables."""
