@@ -5,13 +5,12 @@ Usage: python -m benchmarks.draw_results
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
 
 from benchmarks.record_runs import (
     RESULTS,
@@ -25,6 +24,7 @@ from benchmarks.record_runs import (
 from rcrl_modules.analysis.representation_plots import cosine_figure
 from rcrl_modules.checks import SettingError
 from rcrl_modules.report.figures import learning_curves
+from rcrl_modules.report.intervals import Estimate, difference, mean
 from rcrl_modules.report.markup import Table, markdown_table
 from rcrl_modules.report.methods import Method, read_methods
 from rcrl_modules.report.runs import Run
@@ -38,42 +38,33 @@ PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- make results: (\S+) -->\n)(?:(?!<!--).)*(<!-- end -->)?", re.DOTALL)
 INTERVALS = (
-    "Intervals are 95%: Student's for a mean over seeds, and Welch's for a difference. The last "
-    "column\npairs the seeds that both methods have, since a seed fixes the first weights and the "
-    "environment.\nThe figures' bands are the bootstrap's, which with 3 seeds span only the lowest "
-    "to the highest.\nThe curve mean is over all of a run's evaluations."
+    "Intervals are 95%: Student's for a mean over seeds, here and in the figures' bands, and\n"
+    "Welch's for a difference. The last column pairs the seeds that both methods have, since a\n"
+    "seed fixes the first weights and the environment. The curve mean is over all of a run's\n"
+    "evaluations."
 )
 
 
-def mean_text(scores: Sequence[float]) -> str:
-    """With Student's interval: a bootstrap over 3 to 5 seeds is far too narrow."""
-    mean = np.mean(scores)
-    if len(scores) < 2:
-        return f"{mean:,.0f}"
-    return f"{mean:,.0f} ± {stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores):,.0f}"
+def mean_text(scores: np.ndarray) -> str:
+    value, _, high = mean(scores)
+    return f"{value:,.0f}" if high is None else f"{value:,.0f} ± {high - value:,.0f}"
 
 
-def difference_text(ours: Sequence[float], theirs: Sequence[float], *, paired: bool = False) -> str:
-    """With Welch's interval, or Student's over the pairs."""
-    text = f"{np.mean(ours) - np.mean(theirs):+z,.0f}"
-    if min(len(ours), len(theirs)) < 2:
-        return f"{text} (one seed)"
-    test = (
-        stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
-    )
-    low, high = test.confidence_interval()
-    return f"{text} ({low:+z,.0f} to {high:+z,.0f})"
+def difference_text(estimate: Estimate) -> str:
+    value, low, high = estimate
+    interval = "one seed" if low is None else f"{low:+z,.0f} to {high:+z,.0f}"
+    return f"{value:+z,.0f} ({interval})"
 
 
 def _paired_text(ours: list[Run], theirs: list[Run]) -> str:
-    pairs = [(a.score, b.score) for a in ours for b in theirs if a.seed == b.seed]
-    return difference_text(*zip(*pairs, strict=True), paired=True) if pairs else ""
+    gains = [a.score - b.score for a in ours for b in theirs if a.seed == b.seed]
+    return difference_text(mean(np.array(gains))) if gains else ""
 
 
-def _measures(method: Method, task: str) -> tuple[list[float], list[float]]:
+def _measures(method: Method, task: str) -> np.ndarray:
     """By seed: the final score, and the mean of all evaluations."""
     runs = sorted(method.runs[task], key=lambda run: int(run.seed))
-    return [run.score for run in runs], [np.mean([*run.curve.values()]) for run in runs]
+    return np.array([(run.score, np.mean([*run.curve.values()])) for run in runs]).T
 
 
 def _published(method: Method, task: str) -> str:
@@ -103,7 +94,7 @@ def difference_table(by_task: dict[str, list[Method]]) -> str:
     for task, (rcrl, *others) in by_task.items():
         for other in others if rcrl.name == "RCRL" else ():
             pairs = zip(_measures(rcrl, task), _measures(other, task), strict=True)
-            cells = [difference_text(*pair) for pair in pairs]
+            cells = [difference_text(difference(*pair)) for pair in pairs]
             paired = _paired_text(rcrl.runs[task], other.runs[task])
             body.append([f"{other.name}, {task}", *cells, paired])
     return _table(["RCRL minus", "Final score", "Curve mean", "Final score, paired by seed"], body)
@@ -149,11 +140,16 @@ def _minutes(rows: list[Row]) -> str:
     return " to ".join(map(str, sorted({min(minutes), max(minutes)})))
 
 
+@cache  # Composing is slow, and most rows share their choices.
+def _defaults(recipe: str, *choices: str) -> dict[str, object]:
+    return dotted(asdict(compose_settings(recipe, *choices)))
+
+
 def _changed_settings(row: Row) -> list[str]:
     used = settings_of(row)
     recipe, group = ("rainbow_atari", "network") if "network" in used else ("sac_dmc", "obs")
     choices = (f"preset={used['preset']}", f"{group}={used[group]}", f"aux={used['aux.name']}")
-    defaults = dotted(asdict(compose_settings(recipe, *choices)))
+    defaults = _defaults(recipe, *choices)
     return [
         f"{name}={value}"
         for name, value in used.items()
@@ -209,7 +205,7 @@ def redrawn(page: str, tables: dict[str, str]) -> str:
 
 def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
     """Each task's learning curves, and the representation figure."""
-    drawn = {task: learning_curves(methods, seed=0) for task, methods in reported(results).items()}
+    drawn = {task: learning_curves(methods) for task, methods in reported(results).items()}
     curves = _pair_curves(results)
     return drawn | {"representation": cosine_figure(curves) if curves else None}
 

@@ -27,12 +27,12 @@ def main() -> None:
     parser.add_argument(
         "--task", action="append", default=[], help="report only this task; may be repeated"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the bootstrap; default: 0")
+    parser.add_argument("--seed", type=int, default=0, help="no effect: no figure is random")
     args = parser.parse_args()
     check_range("--seed", args.seed, 0)
     if args.out.exists() and not args.out.is_dir():
         raise SettingError(f"--out must be a folder, and {args.out} is a file")
-    require("plot", "matplotlib", "yaml")  # Before the imports that need them.
+    require("plot", "matplotlib", "scipy", "yaml")  # Before the imports that need them.
     from rcrl_modules.report.methods import read_methods
     from rcrl_modules.report.output import TEXT_FILES, write_report
     from rcrl_modules.report.suites import find_task
@@ -46,7 +46,7 @@ def main() -> None:
     methods, notes = read_methods(args.paths, [find_task(task) for task in args.task])
     for note in notes:
         print(f"Note: {note}")
-    for name, metrics in write_report(methods, notes, args.out, args.seed).items():
+    for name, metrics in write_report(methods, notes, args.out).items():
         iqm, median = format_estimate(metrics["iqm"]), format_estimate(metrics["median"])
         print(f"{name}: IQM {iqm}, median {median}")
     print(f"The report is {args.out / 'report.md'}")

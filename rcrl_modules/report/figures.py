@@ -19,7 +19,7 @@ DASHES = ("-", "--", ":", "-.")
 LABEL_WIDTH = 28  # Characters, after which a method's name wraps.
 
 
-def learning_curves(methods: list[Method], seed: int) -> Figure | None:
+def learning_curves(methods: list[Method]) -> Figure | None:
     drawn = [index for index, method in enumerate(methods) if method.budget]
     tasks = tasks_of([methods[index] for index in drawn]) if drawn else []
     if not any(len(run.curve) > 1 for m in methods for runs in m.runs.values() for run in runs):
@@ -32,12 +32,13 @@ def learning_curves(methods: list[Method], seed: int) -> Figure | None:
         axes = figure.add_subplot(rows, columns, place, title=task)
         for index in drawn:
             if runs := methods[index].runs.get(task):
-                _draw(axes, *_mean_curve(runs, seed), index)
+                _draw(axes, *_mean_curve(runs), index)
         # Or a line without a band would look like seeds that agree.
         if single := [methods[i].name for i in drawn if len(methods[i].runs.get(task, ())) == 1]:
             text = textwrap.fill(f"One seed: {', '.join(single)}", LABEL_WIDTH)
             style: dict[str, Any] = {"ha": "right", "fontsize": "small", "color": "0.3"}
             axes.text(0.98, 0.03, text, transform=axes.transAxes, parse_math=False, **style)
+        _fit_to_runs(axes, [run for index in drawn for run in methods[index].runs.get(task, ())])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.3)
@@ -48,7 +49,7 @@ def learning_curves(methods: list[Method], seed: int) -> Figure | None:
     return figure
 
 
-def performance_profiles(methods: list[Method], seed: int) -> Figure:
+def performance_profiles(methods: list[Method]) -> Figure:
     suite, strata = methods[0].suite, [list(method.normalised().values()) for method in methods]
     pooled = np.concatenate([scores for tasks in strata for scores in tasks])
     # A few games score many times a human, and would squeeze the rest into a corner.
@@ -57,7 +58,7 @@ def performance_profiles(methods: list[Method], seed: int) -> Figure:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
     for index, tasks in enumerate(strata):
-        _draw(axes, thresholds, performance_profile(tasks, thresholds, seed), index)
+        _draw(axes, thresholds, performance_profile(tasks, thresholds), index)
     axes.set(
         title=f"{suite.name}: performance profiles", xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02)
     )
@@ -92,13 +93,20 @@ def improvement_matrix(
     return figure
 
 
-def _mean_curve(runs: list[Run], seed: int) -> tuple[np.ndarray, Band]:
+def _mean_curve(runs: list[Run]) -> tuple[np.ndarray, Band]:
     """Over the span that all seeds cover. Seeds evaluated at other steps are interpolated."""
     curves = sorted(sorted(run.curve.items()) for run in runs)
     start, end = max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves)
     steps = np.unique(np.clip([step for step, _ in max(curves, key=len)], start, end))
     rows = np.array([np.interp(steps, *np.transpose(curve)) for curve in curves])
-    return steps, mean_band([rows], seed)
+    return steps, mean_band(rows)
+
+
+def _fit_to_runs(axes: Axes, runs: list[Run]) -> None:
+    """The band of two or three seeds can be many times as tall as the curves."""
+    scores = [score for run in runs for score in run.curve.values()]
+    if margin := 0.05 * (max(scores) - min(scores)):
+        axes.set_ylim(min(scores) - margin, max(scores) + margin)
 
 
 def _style(index: int) -> dict[str, Any]:
@@ -111,7 +119,7 @@ def _draw(axes: Axes, x: np.ndarray, band: Band, index: int) -> None:
     if band.low is not None and band.high is not None:
         if len(x) == 1:
             axes.vlines(x, band.low, band.high, color=style["color"])
-        axes.fill_between(x, band.low, band.high, color=style["color"], alpha=0.18, linewidth=0)
+        axes.fill_between(x, band.low, band.high, color=style["color"], alpha=0.12, linewidth=0)
 
 
 def _legend(figure: Figure, methods: list[Method], indices: list[int], title: str) -> None:

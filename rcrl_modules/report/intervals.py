@@ -1,19 +1,20 @@
-"""Estimates with 95% stratified-bootstrap intervals, as defined by Agarwal et al. (2021).
+"""The estimates of Agarwal et al. (2021), with 95% intervals that hold with few seeds.
 
-A stratum is one task's scores, one per seed. Each is resampled by itself, at its own size, and an
-interval runs between percentiles. If any stratum has one seed there is no interval: resampling
-would take that task as free of noise.
+A stratum is one task's scores, one per seed, and only the spread within it counts as noise. Scores
+get Student's interval, and shares of runs Wilson's. A percentile bootstrap would be far too narrow:
+from 3 seeds it covers the mean three times in four. If any stratum has one seed there is no
+interval, since nothing shows that task's noise.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
-METRICS = ("iqm", "median", "mean", "optimality_gap")
-RESAMPLES = 2000
-AGGREGATE_ROUNDS = 5  # The headline intervals get five times as many, in rounds to bound memory.
+QUANTILE = 0.975
+# Fewer runs, winsorised, can lose all their spread: two tasks of two seeds do.
+FEWEST_TO_WINSORISE = 8
 
 Strata = Sequence[np.ndarray]
 
@@ -37,67 +38,104 @@ class Band(NamedTuple):
         return Estimate(float(self.value[index]), float(self.low[index]), float(self.high[index]))
 
 
-def aggregates(strata: Strata, seed: int) -> dict[str, Estimate]:
+def aggregates(strata: Strata) -> dict[str, Estimate]:
     """Median and mean are over the tasks' means; IQM and optimality gap over the pooled runs."""
-    generator = np.random.default_rng(seed)
-    rounds = [
-        _metrics([scores.take(_draw(len(scores), generator)) for scores in strata])
-        for _ in range(AGGREGATE_ROUNDS)
-    ]
-    band = _band(_metrics([scores[None] for scores in strata])[0], np.concatenate(rounds), strata)
-    return {metric: band.at(index) for index, metric in enumerate(METRICS)}
+    return {
+        "iqm": _iqm(strata),
+        "median": _median(strata),
+        "mean": _sum_of_means([scores / len(strata) for scores in strata]),
+        "optimality_gap": _optimality_gap(strata),
+    }
 
 
-def mean_band(strata: Strata, seed: int) -> Band:
-    """The mean over tasks of the mean over seeds, from one [seeds, points] array per task."""
-    resampled = sum(_weights(len(rows), seed, task) @ rows for task, rows in enumerate(strata))
-    value = np.mean([rows.mean(0) for rows in strata], axis=0)
-    return _band(value, np.divide(resampled, len(strata)), strata)
+def mean(scores: np.ndarray) -> Estimate:
+    return _sum_of_means([scores])
 
 
-def performance_profile(strata: Strata, thresholds: np.ndarray, seed: int) -> Band:
-    """The share of a task's runs that score above each threshold, averaged over the tasks."""
-    return mean_band([(scores[:, None] > thresholds).astype(float) for scores in strata], seed)
+def difference(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+    """Of the means of independent runs, with Welch's interval."""
+    return _sum_of_means([ours, -theirs])
 
 
-def probability_of_improvement(ours: Strata, theirs: Strata, seed: int) -> Estimate:
-    """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
-    values, resampled = [], []
-    for task, (x, y) in enumerate(zip(ours, theirs, strict=True)):
-        wins = (np.sign(x[:, None] - y) + 1) / 2
-        values.append(wins.mean())
-        # Weights on the table of wins, so that no resample compares its pairs again.
-        rows, columns = _weights(len(x), seed, task), _weights(len(y), seed, len(ours) + task)
-        resampled.append(np.einsum("ri,ri->r", rows @ wins, columns))
-    value = np.mean(values, keepdims=True)
-    return _band(value, np.mean(resampled, axis=0)[:, None], [*ours, *theirs]).at(0)
-
-
-def _metrics(strata: Strata) -> np.ndarray:
-    """[resamples, seeds] per task -> [resamples, METRICS]"""
-    means = np.stack([scores.mean(1) for scores in strata], axis=1)
-    pooled = np.concatenate(strata, axis=1)
-    pooled.sort()
-    runs = pooled.shape[1]
-    iqm = pooled[:, runs // 4 : runs - runs // 4].mean(1)
-    gap = 1 - np.minimum(pooled, 1, out=pooled).mean(1)
-    return np.stack([iqm, np.median(means, axis=1), means.mean(1), gap], axis=1)
-
-
-def _draw(seeds: int, generator: np.random.Generator) -> np.ndarray:
-    return generator.integers(seeds, size=(RESAMPLES, seeds))
-
-
-@lru_cache(maxsize=64)  # Every pair of methods asks for the same ones: two for each of 26 games.
-def _weights(seeds: int, seed: int, stratum: int) -> np.ndarray:
-    """Each seed's share of each resample: [RESAMPLES, seeds]. Strata are drawn independently."""
-    generator = np.random.default_rng([seed, stratum])
-    cells = _draw(seeds, generator) + seeds * np.arange(RESAMPLES)[:, None]
-    return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape) / seeds
-
-
-def _band(value: np.ndarray, resampled: np.ndarray, strata: Strata) -> Band:
-    if min(map(len, strata)) < 2:
+def mean_band(rows: np.ndarray) -> Band:
+    """`mean` at each point, from [seeds, points]."""
+    value, seeds = rows.mean(0), len(rows)
+    if seeds < 2:
         return Band(value, None, None)
-    low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
-    return Band(value, low, high)
+    margin = stdtrit(seeds - 1, QUANTILE) * rows.std(0, ddof=1) / np.sqrt(seeds)
+    return Band(value, value - margin, value + margin)
+
+
+def performance_profile(strata: Strata, thresholds: np.ndarray) -> Band:
+    """The share of a task's runs that score above each threshold, averaged over the tasks."""
+    shares = [(scores[:, None] > thresholds).mean(0) for scores in strata]
+    return _wilson(np.mean(shares, axis=0), [len(scores) for scores in strata])
+
+
+def probability_of_improvement(ours: Strata, theirs: Strata) -> Estimate:
+    """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
+    wins = [(np.sign(x[:, None] - y) + 1) / 2 for x, y in zip(ours, theirs, strict=True)]
+    # All pairs together vary no more than the disjoint pairs among them, which are independent.
+    trials = [min(table.shape) for table in wins]
+    return _wilson(np.mean([table.mean() for table in wins], keepdims=True), trials).at(0)
+
+
+def _sum_of_means(strata: Strata) -> Estimate:
+    value = float(sum(scores.mean() for scores in strata))
+    if min(map(len, strata)) < 2:
+        return Estimate(value, None, None)
+    return _student(value, *_welch(strata))
+
+
+def _median(strata: Strata) -> Estimate:
+    """The median of noisy means is biased, and an interval from its own spread misses that."""
+    by_task = zip(*map(mean, strata), strict=True)
+    value, low, high = (None if None in ends else float(np.median(ends)) for ends in by_task)
+    assert value is not None
+    return Estimate(value, low, high)
+
+
+def _iqm(strata: Strata) -> Estimate:
+    """With Yuen's interval: the spread of the winsorised runs, as if only the middle ones ran."""
+    pooled = np.sort(np.concatenate(strata))
+    runs = len(pooled)
+    middle = pooled[runs // 4 : runs - runs // 4]
+    value, kept = float(middle.mean()), len(middle)
+    if min(map(len, strata)) < 2:
+        return Estimate(value, None, None)
+    if runs < FEWEST_TO_WINSORISE:
+        return _student(value, *_welch([scores * len(scores) / kept for scores in strata]))
+    variance, freedom = _welch([s.clip(middle[0], middle[-1]) * len(s) / kept for s in strata])
+    variance *= (runs - 1) / runs * kept / (kept - 1)
+    return _student(value, variance, max((freedom + 1) * kept / runs - 1, 1))
+
+
+def _optimality_gap(strata: Strata) -> Estimate:
+    runs = sum(map(len, strata))
+    gap = _sum_of_means([np.maximum(1 - scores, 0) * len(scores) / runs for scores in strata])
+    return gap if gap.low is None else gap._replace(low=max(gap.low, 0.0))
+
+
+def _welch(strata: Strata) -> tuple[float, float]:
+    """The variance of the sum of the strata's means, and its degrees of freedom."""
+    seeds = np.array([len(scores) for scores in strata])
+    parts = np.array([scores.var(ddof=1) for scores in strata]) / seeds
+    if not (variance := parts.sum()):
+        return 0, 1
+    return variance, 1 / np.sum((parts / variance) ** 2 / (seeds - 1))
+
+
+def _student(value: float, variance: float, freedom: float) -> Estimate:
+    margin = float(stdtrit(freedom, QUANTILE) * np.sqrt(variance))
+    return Estimate(value, value - margin, value + margin)
+
+
+def _wilson(share: np.ndarray, trials: list[int]) -> Band:
+    """For a mean of the tasks' shares. Unlike Student's, it has width when all runs agree."""
+    if min(trials) < 2:
+        return Band(share, None, None)
+    weight = ndtri(QUANTILE) ** 2 * sum(1 / count for count in trials) / len(trials) ** 2
+    centre = (share + weight / 2) / (1 + weight)
+    margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    # Rounding must not put an end outside [0, 1], or on the wrong side of the share.
+    return Band(share, np.clip(centre - margin, 0, share), np.clip(centre + margin, share, 1))

@@ -33,7 +33,7 @@ class Method:
         return next(iter(self.runs.values()))[0].kind == WIDE_TABLE
 
     def scores(self, task: str) -> np.ndarray:
-        """Sorted, so that a seeded interval does not depend on the order of the input."""
+        """Sorted, so that rounding does not depend on the order of the input."""
         return np.sort([run.score for run in self.runs[task]])
 
     def normalised(self) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """Computes a report's figures and writes its files."""
 
 from collections import Counter
-from itertools import combinations
+from itertools import permutations
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -10,7 +10,7 @@ from rcrl_modules.report.figures import improvement_matrix, learning_curves, per
 from rcrl_modules.report.intervals import (
     Estimate,
     aggregates,
-    mean_band,
+    mean,
     probability_of_improvement,
 )
 from rcrl_modules.report.markup import csv_table, latex_table, markdown_table, markdown_text
@@ -28,7 +28,7 @@ FIGURES = {
 Summary = dict[str, dict[str, Estimate]]  # By method and metric.
 
 
-def write_report(methods: list[Method], notes: list[str], out: Path, seed: int) -> Summary:
+def write_report(methods: list[Method], notes: list[str], out: Path) -> Summary:
     """Replaces an earlier report in `out`, and touches no other file there."""
     out.mkdir(parents=True, exist_ok=True)
     summary: Summary = {}
@@ -46,18 +46,18 @@ def write_report(methods: list[Method], notes: list[str], out: Path, seed: int) 
         if not (group := [method for method in methods if method.suite is suite]):
             continue
         names = [f"{m.name} ({suite.name})" if uses[m.name] > 1 else m.name for m in group]
-        estimates = [aggregates(list(method.normalised().values()), seed) for method in group]
-        pairs = _improvements(group, seed)
+        estimates = [aggregates(list(method.normalised().values())) for method in group]
+        pairs = _improvements(group)
         summary |= zip(names, estimates, strict=True)
         improvement_rows += [(names[i], names[j], *pair) for (i, j), pair in sorted(pairs.items())]
         for name, method in zip(names, group, strict=True):
             for task, runs in method.runs.items():
-                mean = mean_band([method.scores(task)[:, None]], seed).at(0)
-                task_rows.append((name, task, None if method.is_means else len(runs), *mean))
+                seeds = None if method.is_means else len(runs)
+                task_rows.append((name, task, seeds, *mean(method.scores(task))))
 
         drawn = (
-            learning_curves(group, seed),
-            performance_profiles(group, seed),
+            learning_curves(group),
+            performance_profiles(group),
             improvement_matrix(group, pairs),
         )
         figures |= zip(files, drawn, strict=True)
@@ -83,19 +83,14 @@ def write_report(methods: list[Method], notes: list[str], out: Path, seed: int) 
     return summary
 
 
-def _improvements(methods: list[Method], seed: int) -> dict[tuple[int, int], Estimate]:
+def _improvements(methods: list[Method]) -> dict[tuple[int, int], Estimate]:
     """For each ordered pair of methods that share a task."""
     pairs = {}
     scores = [method.normalised() for method in methods]
-    # By name, so that the order of the input does not change which draws a method gets.
-    order = sorted(range(len(methods)), key=lambda index: methods[index].name.casefold())
-    for i, j in combinations(order, 2):
+    for i, j in permutations(range(len(methods)), 2):
         if shared := [task for task in scores[i] if task in scores[j]]:
             ours, theirs = ([scores[k][task] for task in shared] for k in (i, j))
-            value, low, high = pairs[i, j] = probability_of_improvement(ours, theirs, seed)
-            pairs[j, i] = Estimate(
-                1 - value, *(None if end is None else 1 - end for end in (high, low))
-            )
+            pairs[i, j] = probability_of_improvement(ours, theirs)
     return pairs
 
 

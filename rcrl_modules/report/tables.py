@@ -10,6 +10,11 @@ from rcrl_modules.report.markup import Bold, Table
 from rcrl_modules.report.methods import Method, is_same_budget, tasks_of
 from rcrl_modules.report.suites import ATARI, Suite
 
+INTERVALS = (
+    "In parentheses, the 95% Student's interval over seeds. With few seeds it is wide, and it is "
+    "still too narrow if runs now and then fail outright and none of these did."
+)
+
 
 class _Column(NamedTuple):
     heading: str
@@ -69,7 +74,7 @@ def aggregate_table(methods: list[Method], estimates: list[dict[str, Estimate]])
     ]
     caption = f"In {methods[0].suite.unit}."
     if any(metrics["mean"].low is not None for metrics in estimates):
-        caption += " In parentheses, the 95% stratified-bootstrap interval."
+        caption += f" {INTERVALS}"
     return Table(["Method", "Tasks", "IQM", "Median", "Mean", "Optimality gap"], body, [], caption)
 
 

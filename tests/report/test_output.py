@@ -59,7 +59,7 @@ def test_drqs_curves_are_the_means_of_its_published_seeds():
     methods, notes = read_methods([path])
     assert [method.name for method in methods] == ["DrQ", "State SAC"]
     assert not any("Unfinished" in note for note in notes)
-    panels = {axes.get_title(): axes for axes in learning_curves(methods, seed=0).axes}
+    panels = {axes.get_title(): axes for axes in learning_curves(methods).axes}
     assert len(panels) == 6
     totals = {}
     for row in read_csv(path):
@@ -75,7 +75,7 @@ def test_drqs_curves_are_the_means_of_its_published_seeds():
 def test_seeds_evaluated_at_different_steps_share_one_curve(tmp_path):
     rows = ["A,pong,0,0,0", "A,pong,0,10,6", "A,pong,0,20,8", "A,pong,1,0,0", "A,pong,1,20,4"]
     (tmp_path / "t.csv").write_text("\n".join(["method,task,seed,env_steps,score", *rows]))
-    figure = learning_curves(read_methods([tmp_path / "t.csv"])[0], seed=0)
+    figure = learning_curves(read_methods([tmp_path / "t.csv"])[0])
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 0], [10, 4], [20, 6]]
 
 
@@ -85,14 +85,14 @@ def test_both_suites_in_one_table_are_reported_apart(tmp_path, capsys):
     assert summary[0] == "method,metric,value,low,high"
     assert {
         "RCRL (Atari),iqm,0.5,,",
-        "RCRL (Control),iqm,0.15,0.15,0.25",
-        "RCRL (Control),mean,0.2,0.15,0.25",
-        "SAC,optimality_gap,0.85,0.8,0.9",
+        "RCRL (Control),iqm,0.15,-1.120620474,1.420620474",  # t is 12.706 with two seeds.
+        "RCRL (Control),mean,0.2,-0.4353102368,0.8353102368",
+        "SAC,optimality_gap,0.85,0.2146897632,1.485310237",
     } <= set(summary)
-    assert "RCRL (Control),walker-walk,2,300,200,400" in lines(out / "tasks.csv")
-    assert lines(out / "improvement.csv")[1:] == [
-        "RCRL (Control),SAC,0.875,0.5,1",
-        "SAC,RCRL (Control),0.125,0,0.5",
+    assert "RCRL (Control),walker-walk,2,300,-970.6204736,1570.620474" in lines(out / "tasks.csv")
+    assert [list(row.values())[:3] for row in read_csv(out / "improvement.csv")] == [
+        ["RCRL (Control)", "SAC", "0.875"],
+        ["SAC", "RCRL (Control)", "0.125"],
     ]
     assert {
         "| Task | RCRL | SAC | CURL (published) | DrQ (published) | State SAC (published) |",
@@ -129,7 +129,7 @@ def test_the_order_of_the_rows_changes_no_interval(tmp_path):
             out = report(tmp_path, "\n".join(["method,task,seed,score", *rows]), *options)
         return {line for path in out.glob("*.csv") for line in lines(path)}
 
-    assert results(rows) == results(rows[::-1]) != results(rows, "--seed", "1")
+    assert results(rows) == results(rows[::-1]) == results(rows, "--seed", "1")
 
 
 def test_published_columns_follow_the_budget(tmp_path):
@@ -150,7 +150,7 @@ def test_method_names_stay_text(tmp_path):
     assert any(line.startswith(markdown) for line in lines(out / "report.md"))
     latex = r"Task & =1+1 & \_a \$\textbackslash{}nope\{\$ \& \textless{}b\textgreater{}\textbar{}"
     assert any(line.startswith(latex + r"100\% &") for line in lines(out / "table.tex"))
-    legend = learning_curves(read_methods([tmp_path / "scores.csv"])[0], seed=0).legends[0]
+    legend = learning_curves(read_methods([tmp_path / "scores.csv"])[0]).legends[0]
     assert [label.get_text() for label in legend.get_texts()] == names
 
 
