@@ -17,7 +17,7 @@ from typing import Any
 from rcrl_modules.checks import SettingError
 from rcrl_modules.report.runs import Run, read_metrics, read_run_folder
 from rcrl_modules.report.spreadsheet import read_sheet
-from rcrl_modules.report.suites import SUITE_OF
+from rcrl_modules.report.suites import suite_of
 from rcrl_modules.training.logs import write_csv
 from rcrl_modules.training.run_folder import ADDED_SETTINGS, dotted, read_config
 from rcrl_recipes.cli import short_errors
@@ -114,7 +114,7 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
     """scores.csv has no settings, so whatever shares a name there must be comparable."""
     if not run.is_finished:
         return f"it is unfinished, at {run.end:,} of {run.budget:,} env_steps"
-    if run.task not in SUITE_OF:
+    if suite_of(run.task).is_raw:
         return f"{run.task} is not one of Atari-100k's 26 games"
     ours = settings_of(description)
     for other in (row for row in reported if row["task"] == run.task):

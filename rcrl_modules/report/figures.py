@@ -1,4 +1,4 @@
-"""The report's figures for one suite. Each is None if the input has nothing to draw."""
+"""The report's figures. Each is None if the input has nothing to draw."""
 
 import math
 import textwrap
@@ -20,8 +20,10 @@ LABEL_WIDTH = 28  # Characters, after which a method's name wraps.
 
 
 def learning_curves(methods: list[Method]) -> Figure | None:
-    drawn = [index for index, method in enumerate(methods) if method.budget]
-    tasks = tasks_of([methods[index] for index in drawn]) if drawn else []
+    """A panel per task. A name keeps its colour in all of them."""
+    names = list(dict.fromkeys(method.name for method in methods))
+    drawn = [method for method in methods if method.budget]
+    tasks = tasks_of(drawn)
     if not any(len(run.curve) > 1 for m in methods for runs in m.runs.values() for run in runs):
         return None
     columns = len(tasks) if len(tasks) <= 3 else math.ceil(math.sqrt(len(tasks)))
@@ -29,23 +31,28 @@ def learning_curves(methods: list[Method]) -> Figure | None:
     size = (3.1 * columns + 2, 2.5 * rows + 0.8) if len(tasks) > 1 else (7.5, 4.2)
     figure = Figure(figsize=size, layout="constrained")
     for place, task in enumerate(tasks, start=1):
-        axes = figure.add_subplot(rows, columns, place, title=task)
-        for index in drawn:
-            if runs := methods[index].runs.get(task):
-                _draw(axes, *_mean_curve(runs), index)
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set_title(
+            textwrap.fill(task, LABEL_WIDTH * (1 if len(tasks) > 1 else 2)), parse_math=False
+        )
+        seeds = {method.name: method.runs[task] for method in drawn if task in method.runs}
+        for name, runs in seeds.items():
+            _draw(axes, *_mean_curve(runs), names.index(name))
         # Or a line without a band would look like seeds that agree.
-        if single := [methods[i].name for i in drawn if len(methods[i].runs.get(task, ())) == 1]:
+        if single := [name for name, runs in seeds.items() if len(runs) == 1]:
             text = textwrap.fill(f"One seed: {', '.join(single)}", LABEL_WIDTH)
             style: dict[str, Any] = {"ha": "right", "fontsize": "small", "color": "0.3"}
             axes.text(0.98, 0.03, text, transform=axes.transAxes, parse_math=False, **style)
-        _fit_to_runs(axes, [run for index in drawn for run in methods[index].runs.get(task, ())])
+        _fit_to_runs(axes, [run for runs in seeds.values() for run in runs])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.3)
     figure.supxlabel("environment steps", fontsize="medium")
     figure.supylabel("evaluation return", fontsize="medium")
-    averaged = any(len(runs) > 1 for index in drawn for runs in methods[index].runs.values())
-    _legend(figure, methods, drawn, "Mean over seeds" if averaged else "")
+    averaged = any(len(runs) > 1 for method in drawn for runs in method.runs.values())
+    _legend(
+        figure, {m.name: names.index(m.name) for m in drawn}, "Mean over seeds" if averaged else ""
+    )
     return figure
 
 
@@ -64,7 +71,7 @@ def performance_profiles(methods: list[Method]) -> Figure:
     )
     axes.set(xlabel=f"threshold ({suite.unit})", ylabel="share of runs above the threshold")
     axes.grid(alpha=0.3)
-    _legend(figure, methods, list(range(len(methods))), "Mean over tasks")
+    _legend(figure, {m.name: index for index, m in enumerate(methods)}, "Mean over tasks")
     return figure
 
 
@@ -122,12 +129,12 @@ def _draw(axes: Axes, x: np.ndarray, band: Band, index: int) -> None:
         axes.fill_between(x, band.low, band.high, color=style["color"], alpha=0.12, linewidth=0)
 
 
-def _legend(figure: Figure, methods: list[Method], indices: list[int], title: str) -> None:
+def _legend(figure: Figure, styles: dict[str, int], title: str) -> None:
     if any(axes.collections for axes in figure.axes):
         title += ",\n95% interval shaded"
-    handles = [Line2D([], [], **_style(index)) for index in indices]
+    handles = [Line2D([], [], **_style(index)) for index in styles.values()]
     legend = figure.legend(handles, [" "] * len(handles), loc="outside right center", frameon=False)
     legend.set_title(title)
     # Set afterwards, since a legend hides a label that starts with an underscore.
-    for text, index in zip(legend.get_texts(), indices, strict=True):
-        text.set(text=textwrap.fill(methods[index].name, LABEL_WIDTH), parse_math=False)
+    for text, name in zip(legend.get_texts(), styles, strict=True):
+        text.set(text=textwrap.fill(name, LABEL_WIDTH), parse_math=False)

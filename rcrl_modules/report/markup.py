@@ -1,21 +1,10 @@
-"""Tables as Markdown, LaTeX and CSV, in which a user's text stays text."""
+"""Tables as Markdown and CSV, in which a user's text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
-
-LATEX_ESCAPES = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "†": r"\dag{}",
-}
 
 
 class Bold(str):
@@ -48,37 +37,6 @@ def markdown_table(table: Table) -> str:
     rows.insert(1, [":--"] + ["--:"] * (len(table.header) - 1))
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", markdown_text(table.caption)])
-
-
-def latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(LATEX_ESCAPES)))
-
-
-def latex_table(table: Table) -> str:
-    """For a document that loads booktabs and graphicx."""
-
-    def lines(rows: list[list[str]]) -> list[str]:
-        cells = [
-            [rf"\textbf{{{latex_text(c)}}}" if isinstance(c, Bold) else latex_text(c) for c in row]
-            for row in rows
-        ]
-        return [" & ".join(row) + r" \\" for row in cells]
-
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            *(r"\toprule", *lines([table.header])),
-            *(r"\midrule", *lines(table.body)),
-            *(r"\midrule", *lines(table.footer)),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            rf"\caption{{{latex_text(table.caption)}}}",
-            r"\end{table}",
-        ]
-    )
 
 
 def csv_table(header: str, rows: Iterable[Iterable[str | float | None]]) -> str:

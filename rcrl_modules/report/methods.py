@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from rcrl_modules.checks import SettingError
-from rcrl_modules.report.runs import WIDE_TABLE, Run, find_run_folders, name_key, read_run_folder
-from rcrl_modules.report.score_tables import read_table
-from rcrl_modules.report.suites import ATARI, SUITE_OF, SUITES, Suite
-
-# Action repeats and evaluation intervals differ by task, so a table's ends do too: DrQ's 500k
-# curves end at 496,000 on four tasks of six.
-SAME_BUDGET = 0.01
+from rcrl_modules.report.budgets import cut, is_same_budget, shared_budgets
+from rcrl_modules.report.inputs import read_runs
+from rcrl_modules.report.runs import WIDE_TABLE, Run, name_key
+from rcrl_modules.report.suites import ATARI, SUITES, Suite, suite_of
 
 
 @dataclass
@@ -25,7 +22,7 @@ class Method:
     name: str
     suite: Suite
     budget: int | None
-    runs: dict[str, list[Run]]  # By task, in the suite's order.
+    runs: dict[str, list[Run]]  # By task, in alphabetical order.
 
     @property
     def is_means(self) -> bool:
@@ -41,69 +38,45 @@ class Method:
 
 
 def read_methods(
-    paths: Iterable[Path], tasks: Collection[str] = ()
+    paths: Iterable[Path], tasks: Collection[str] = (), env_steps: int | None = None
 ) -> tuple[list[Method], list[str]]:
-    """The methods in run folders and tables, on `tasks` or on all, and notes for the reader."""
+    """The methods in run folders and tables, and notes for the reader.
+
+    Args:
+        tasks: the only ones to read, if any.
+        env_steps: where to take the scores, in place of each run's end.
+    """
     notes: list[str] = []
-    runs = _read_runs(paths, notes)
-    if absent := [task for task in tasks if all(run.task != task for run in runs)]:
-        raise SettingError(f"no run is on {', '.join(absent)}")
-    groups = defaultdict(list)
-    for run in runs:
-        if tasks and run.task not in tasks:
-            continue
-        what = f"{run.method} on {run.task}, seed {run.seed} ({run.source})"
-        if run.task not in SUITE_OF:
-            notes.append(f"Left out: {what}. Of Atari, only the 26 games of Atari-100k count.")
-        elif not run.is_finished:
-            notes.append(
-                f"Unfinished and left out: {what}, at {run.end:,} of {run.budget:,} env_steps."
-            )
+    groups: dict[Suite, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for whole in read_runs(paths, tasks, notes):
+        run = cut(whole, env_steps) if env_steps and whole.budget else whole
+        if run.is_finished:
+            groups[suite_of(run.task)][name_key(run.method)].append(run)
         else:
-            groups[SUITE_OF[run.task], name_key(run.method)].append(run)
+            what = f"{run.method} on {run.task}, seed {run.seed} ({run.source})"
+            why = (
+                "No evaluation is near the budget, so" if whole.end > run.end else "Unfinished and"
+            )
+            notes.append(f"{why} left out: {what}, at {run.end:,} of {run.budget:,} env_steps.")
     if not groups:
         raise SettingError("\n".join(["there is no finished run to report.", *notes]))
 
     methods = []
-    for suite in SUITES:
-        found = [
-            m
-            for (s, _), group in groups.items()
-            if s is suite
-            for m in _methods(suite, group, notes)
-        ]
+    for suite in sorted(groups, key=lambda suite: (suite not in SUITES, suite.name)):
+        found = [m for runs in groups[suite].values() for m in _methods(suite, runs, notes)]
         if repeated := [
             name for name, count in Counter(m.name for m in found).items() if count > 1
         ]:
             raise SettingError(f"two different methods would be called {repeated[0]}. Rename one")
-        if found:
-            notes += _gaps(suite, found)
+        notes += _gaps(suite, found)
         methods += found
-    return methods, notes
+    if env_steps and (stepless := dict.fromkeys(m.name for m in methods if not m.budget)):
+        notes.append(f"These give no env_steps, and keep their scores: {', '.join(stepless)}.")
+    return methods, list(dict.fromkeys(notes))
 
 
 def tasks_of(methods: list[Method]) -> list[str]:
-    """The tasks that any of one suite's methods has."""
-    return [task for task in methods[0].suite.scales if any(task in m.runs for m in methods)]
-
-
-def is_same_budget(one: int, other: int) -> bool:
-    return abs(one - other) <= SAME_BUDGET * max(one, other)
-
-
-def _read_runs(paths: Iterable[Path], notes: list[str]) -> list[Run]:
-    places: dict[Path, Path] = {}  # Overlapping arguments name a run once.
-    for path in paths:
-        if not path.exists():
-            raise SettingError(f"{path} does not exist")
-        found = list(find_run_folders(path)) if path.is_dir() else [path]
-        if not found:
-            raise SettingError(f"no run folder is in {path}. Name a score table by its file")
-        places |= {place.resolve(): place for place in found}
-    runs = []
-    for place in places.values():
-        runs += [read_run_folder(place)] if place.is_dir() else read_table(place, notes)
-    return runs
+    return sorted({task for method in methods for task in method.runs})
 
 
 def _methods(suite: Suite, runs: list[Run], notes: list[str]) -> list[Method]:
@@ -125,12 +98,14 @@ def _methods(suite: Suite, runs: list[Run], notes: list[str]) -> list[Method]:
                 f"{name} ({', '.join(labels)})" if labels else name,
                 suite,
                 max(run.budget or 0 for run in group) or None,
-                {task: list(by_task[task].values()) for task in suite.scales if task in by_task},
+                {task: list(by_task[task].values()) for task in sorted(by_task)},
             )
         )
     if len(methods) > 1:
         apart = "; ".join(method.name for method in methods)
         notes.append(f"The {suite.name} runs of {name} differ, and are reported apart: {apart}.")
+    if len({method.budget for method in methods} - {None}) > 1:
+        notes.append("--env-steps takes every run's score at one budget.")
     return methods
 
 
@@ -157,13 +132,10 @@ def _values(runs: list[Run], trait: str) -> list[Any]:
         return [getattr(run, trait) for run in runs]
     if trait != "budget":
         return [(run.settings or {}).get(trait) for run in runs]
-    if runs[0].settings is not None:  # A run folder states its budget.
+    # A run folder states its budget, and so does --env-steps.
+    if any(run.settings is not None or run.is_near_budget for run in runs):
         return [run.budget for run in runs]
-    rounded: dict[int | None, int] = {}
-    largest = 0
-    for budget in sorted({run.budget for run in runs if run.budget}, reverse=True):
-        largest = rounded[budget] = largest if is_same_budget(budget, largest) else budget
-    return [rounded.get(run.budget) for run in runs]
+    return shared_budgets(runs)
 
 
 def _label(trait: str, value: Any) -> str:
@@ -196,6 +168,12 @@ def _gaps(suite: Suite, methods: list[Method]) -> Iterator[str]:
         seeds = {task: len(runs) for task, runs in method.runs.items()}
         if not method.is_means and (single := [task for task in seeds if seeds[task] == 1]):
             yield f"{method.name} has a single seed on {', '.join(single)}, so no interval."
+        ends = [run.end for runs in method.runs.values() for run in runs if run.end]
+        if ends and method.budget and not is_same_budget(min(ends), method.budget):
+            yield (
+                f"The {suite.name} runs of {method.name} end at {min(ends):,} to {max(ends):,} "
+                f"env_steps, and count as one budget of {method.budget:,}."
+            )
         if (fewest := min(seeds.values())) != (most := max(seeds.values())):
             yield (
                 f"{method.name} has {fewest} to {most} seeds per {suite.name} task. IQM and "

@@ -38,6 +38,7 @@ class Run:
     budget: int | None = None
     preset: str | None = None
     settings: dict[str, Any] | None = None
+    is_near_budget: bool = False  # No evaluation falls on the budget, but the last stands for it.
 
     @property
     def end(self) -> int:
@@ -50,7 +51,7 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return self.end >= (self.budget or 0)
+        return self.is_near_budget or self.end >= (self.budget or 0)
 
 
 def name_key(method: str) -> str:
@@ -75,7 +76,7 @@ def read_run_folder(folder: Path) -> Run:
     settings = dotted({k: v for k, v in config.items() if k not in NOT_THE_METHOD})
     return Run(
         method=str(config["method"]),
-        task=config["task"],
+        task=str(config["task"]),
         seed=str(config["seed"]),
         curve=_read_curve(folder / "eval.csv"),
         source=str(folder),

@@ -10,8 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.report.headings import is_header
 
-TASK_HEADINGS = {"task", "tasks", "game", "games", "env", "environment"}
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # What pandas calls an empty heading.
 # A mark between digits counts as grouping only if it comes before each three of them.
 GROUPED = r"[1-9]\d{{0,2}}(?:[{marks} '\u2019]\d{{3}})+"
 NUMBERS = {
@@ -20,12 +21,6 @@ NUMBERS = {
     )
     for point, other in (".,", ",.")
 }
-
-
-def heading_key(text: str) -> str:
-    """`env_steps`, from `Env Steps` or `envSteps`, and `task` from `Game`."""
-    key = re.sub(r"[\W_]", "", text.lower())
-    return "task" if key in TASK_HEADINGS else "env_steps" if key == "envsteps" else key
 
 
 @dataclass
@@ -55,8 +50,8 @@ class Sheet:
                 line, f"{text!r} has a decimal comma, but {other!r} on line {other_line} a point"
             )
         for (line, _, text), one, another in zip(cells, whole[0], whole[-1], strict=True):
-            # Semicolons come from the countries where 1.234 is over a thousand.
-            if one != another and ("," in text or self.separator == ";"):
+            # Only commas between the cells rule out the countries where 1.234 is over a thousand.
+            if one != another and ("," in text or self.separator != ","):
                 raise self.error(
                     line,
                     f"{text!r} may mean {one:g} or {another:g}. Save the scores without "
@@ -66,6 +61,8 @@ class Sheet:
 
 
 def read_sheet(path: Path) -> Sheet:
+    if {".json", ".jsonl"} & {*path.suffixes}:
+        raise SettingError(f"{path} is JSON. Save it as CSV, with method,task,seed,env_steps,score")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError:
@@ -74,7 +71,7 @@ def read_sheet(path: Path) -> Sheet:
         rows = _rows(path, text, separator)
         titles: list[tuple[int, list[str]]] = []
         for line, header in rows:
-            if sum(map(bool, header)) > 1 and "task" in map(heading_key, header):
+            if is_header(header):
                 sheet = Sheet(path, separator, line, header, [])
                 _check_titles(sheet, titles)
                 return _sheet(sheet, rows)
@@ -84,7 +81,7 @@ def read_sheet(path: Path) -> Sheet:
         rows = _rows(path, text, separator)
         for line, header in rows:
             if not header[0]:
-                return _sheet(Sheet(path, separator, line, ["task", *header[1:]], []), rows)
+                return _sheet(Sheet(path, separator, line, header, []), rows)
     raise SettingError(
         f"{path} has no header. Expected method,task,seed,score and optionally env_steps, or "
         "game and then a column per method, with commas, semicolons or tabs between them"
@@ -97,7 +94,8 @@ def whole_number(text: str) -> int | None:
     factor = {"k": 10**3, "m": 10**6}.get(text[-1:].lower(), 1)
     readings = [_number(text[:-1].strip() if factor > 1 else text, point) for point in NUMBERS]
     values = [round(value * factor, 6) for value in readings if value is not None]
-    return max((int(value) for value in values if value >= 0 and value % 1 == 0), default=None)
+    # A resampled curve has steps such as 1666666.67. A small fraction is more likely in millions.
+    return max((round(v) for v in values if v >= 1000 or (v >= 0 and v % 1 == 0)), default=None)
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -105,7 +103,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
     line = 1
     try:
         for row in reader:
-            cells = [" ".join(cell.split()) for cell in row]
+            cells = ["" if UNNAMED.fullmatch(cell) else " ".join(cell.split()) for cell in row]
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcrl_modules.envs.simulator import match_task
-
 PUBLISHED = Path(__file__).with_name("published")
 # Listed here, so that a report needs no simulator.
 CONTROL_DOMAINS = {
@@ -53,9 +51,18 @@ class Suite:
     published: list[Published]
     credit: str
 
+    @property
+    def is_raw(self) -> bool:
+        return not self.scales
+
     def normalise(self, task: str, scores: np.ndarray) -> np.ndarray:
-        zero, one = self.scales[task]
+        zero, one = (0, 1) if self.is_raw else self.scales[_base(task)]
         return (scores - zero) / (one - zero)
+
+
+def _base(task: str) -> str:
+    """Without a distractor such as `+balls`, which changes the pixels and not the reward."""
+    return task.partition("+")[0]
 
 
 def _rows(name: str) -> list[dict[str, str]]:
@@ -96,10 +103,11 @@ def _control() -> Suite:
 
 ATARI, CONTROL = _atari(), _control()
 SUITES = (ATARI, CONTROL)
-SUITE_OF = {task: suite for suite in SUITES for task in suite.scales}
 
 
 @cache
-def find_task(name: str) -> str:
-    """`ms_pacman`, from `Ms Pacman`, `MsPacman` or `ALE/MsPacman-v5`."""
-    return match_task(name, SUITE_OF)
+def suite_of(task: str) -> Suite:
+    """A task with no known scale is a suite of its own, so that nothing is pooled with it."""
+    if task in ATARI.scales:
+        return ATARI
+    return CONTROL if _base(task) in CONTROL.scales else Suite(task, "raw score", {}, [], "")

@@ -1,13 +1,15 @@
-"""The report's tables for one suite: scores by task, and aggregates."""
+"""The report's tables: scores by task, aggregates, and the raw scores of tasks with no scale."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rcrl_modules.report.intervals import Estimate
+from rcrl_modules.report.budgets import is_same_budget
+from rcrl_modules.report.intervals import Estimate, aggregates
 from rcrl_modules.report.markup import Bold, Table
-from rcrl_modules.report.methods import Method, is_same_budget, tasks_of
+from rcrl_modules.report.methods import Method, tasks_of
 from rcrl_modules.report.suites import ATARI, Suite
 
 INTERVALS = (
@@ -78,9 +80,31 @@ def aggregate_table(methods: list[Method], estimates: list[dict[str, Estimate]])
     return Table(["Method", "Tasks", "IQM", "Median", "Mean", "Optimality gap"], body, [], caption)
 
 
-def format_estimate(estimate: Estimate) -> str:
-    value, low, high = estimate
-    return f"{value:z.3f}" if low is None else f"{value:z.3f} ({low:z.3f}, {high:z.3f})"
+def raw_table(methods: list[Method]) -> Table:
+    """A row per task and method, since each task has its own scale and budget."""
+    body = []
+    for method in methods:
+        task = method.suite.name
+        scores = np.concatenate([m.scores(task) for m in methods if m.suite is method.suite])
+        estimates, places = aggregates([method.scores(task)]), decimals(scores, digits=4)
+        seeds = "" if method.is_means else str(len(method.runs[task]))
+        cells = [format_estimate(estimates[metric], places) for metric in ("mean", "iqm")]
+        budget = f"{method.budget:,}" if method.budget else ""
+        body.append([task, method.name, seeds, budget, *cells])
+    caption = "The final evaluation's raw score. With no known scale, these tasks are never pooled."
+    if any(len(runs) > 1 for method in methods for runs in method.runs.values()):
+        caption += f" {INTERVALS}"
+    return Table(["Task", "Method", "Seeds", "Env steps", "Mean", "IQM"], body, [], caption)
+
+
+def decimals(scores: np.ndarray, digits: int) -> int:
+    """The places that show the largest score to so many digits."""
+    return max(digits - 1 - math.floor(math.log10(np.abs(scores).max() or 1)), 0)
+
+
+def format_estimate(estimate: Estimate, places: int = 3) -> str:
+    value, low, high = (None if x is None else f"{x:z.{places}f}" for x in estimate)
+    return f"{value}" if low is None else f"{value} ({low}, {high})"
 
 
 def _column(method: Method) -> _Column:

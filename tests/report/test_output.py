@@ -4,10 +4,13 @@ import sys
 from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from commands import call_main, read_csv
 from rcrl_modules.report.figures import learning_curves
-from rcrl_modules.report.markup import latex_text, markdown_text
+from rcrl_modules.report.latex import latex_text
+from rcrl_modules.report.markup import markdown_text
 from rcrl_modules.report.methods import read_methods
 from rcrl_modules.report.suites import PUBLISHED
 from rcrl_modules.report.tables import score_table
@@ -113,6 +116,33 @@ def test_both_suites_in_one_table_are_reported_apart(tmp_path, capsys):
     assert {row["method"] for row in read_csv(out / "summary.csv")} == {"RCRL"}
 
 
+def test_a_task_with_no_scale_keeps_its_raw_scores_and_joins_no_aggregate(tmp_path):
+    odd = r"gym:my_pkg:$\nope{|-v0"
+    rows = [f"A,{odd},{seed},{at},{-800 - seed * at}" for seed in range(3) for at in (0, 100)]
+    rows += [f"B,{odd},0,100,-850", "A,my_module.make_env,0,7,0.01234"]
+    rows += ["A,walker-walk,0,9,200", "A,walker-walk+balls,0,9,400"]
+    out = report(tmp_path, "\n".join(["method,task,seed,env_steps,score", *rows]))
+    summary = {(r["method"], r["metric"]): r["value"] for r in read_csv(out / "summary.csv")}
+    assert (summary["A", "mean"], summary["A", "optimality_gap"]) == ("0.3", "0.7")
+    assert summary[f"A ({odd})", "mean"] == "-900"
+    assert (f"A ({odd})", "optimality_gap") not in summary
+    assert "A,my_module.make_env,1,0.01234,," in lines(out / "tasks.csv")
+    assert f"B ({odd}),A ({odd}),0.6666666667,," in lines(out / "improvement.csv")
+    assert {
+        r"| gym:my_pkg:&#36;\\nope{&#124;-v0 | A | 3 | 100 | -900 (-1148, -652) "
+        "| -900 (-1148, -652) |",
+        "| my_module.make_env | A | 1 | 7 | 0.01234 | 0.01234 |",
+        "| walker-walk+balls | 400.0 |  |  |  |  |  |  |",
+        "![Learning curves](raw-curves.png)",
+    } <= set(lines(out / "report.md"))
+    assert r"my\_module.make\_env & A & 1 & 7 & 0.01234 & 0.01234 \\" in lines(out / "table.tex")
+    assert (out / "raw-curves.png").exists()
+
+    report(tmp_path, "task,A\nmy_module.make_env,5")
+    assert lines(out / "summary.csv")[1:] == ["A,iqm,5,,", "A,median,5,,", "A,mean,5,,"]
+    assert list(out.glob("*.png")) == []
+
+
 def test_the_order_of_the_rows_changes_no_interval(tmp_path):
     rows = [
         f"{method},{task},{seed},{(seed * 37 + len(task) * ord(method)) % 101}"
@@ -160,9 +190,28 @@ def test_the_other_special_characters_are_escaped():
     assert latex_text("#a--b~^") == r"\#a-{}-b\textasciitilde{}\textasciicircum{}"
 
 
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("RCRL (λ=0.5)", r"RCRL (\ensuremath{\lambda}=0.5)"),
+        ("\N{MICRO SIGN}ω±", r"\ensuremath{\mu}\ensuremath{\omega}\ensuremath{\pm}"),
+        ("Mu\u0308ller é", r"M\"{u}ller \'{e}"),
+        ("[a]*", "{[}a]{*}"),
+        ("方法", "{[}U+65B9]{[}U+6CD5]"),
+    ],
+)
+def test_latex_needs_no_font_beyond_the_default(text, latex):
+    assert latex_text(text) == latex
+
+
+@given(st.text())
+def test_latex_is_printable_ascii(text):
+    assert all(" " <= character <= "~" for character in latex_text(text))
+
+
 def test_an_error_is_one_line_and_writes_nothing(tmp_path):
-    with pytest.raises(SystemExit, match=r"^Error: .*line 2: unknown task 'pang'"):
-        report(tmp_path, "game,A\npang,1")
+    with pytest.raises(SystemExit, match=r"^Error: .*line 2: the score of A on pong"):
+        report(tmp_path, "game,A\npong,x")
     with mock.patch.dict(sys.modules, matplotlib=None), pytest.raises(SystemExit, match="'plot'"):
         report(tmp_path, "game,A\npong,1")
     assert not (tmp_path / "out").exists()
