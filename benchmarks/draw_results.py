@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,15 +21,17 @@ from benchmarks.record_runs import (
     read_rows,
     run_name,
     settings_of,
+    variant_of,
 )
 from rcrl_modules.analysis.representation_plots import cosine_figure
 from rcrl_modules.checks import SettingError
 from rcrl_modules.report.figures import learning_curves
 from rcrl_modules.report.intervals import Estimate, difference, mean
-from rcrl_modules.report.markup import Table, markdown_table
+from rcrl_modules.report.markup import Table, markdown_table, markdown_text
 from rcrl_modules.report.methods import Method, read_methods
-from rcrl_modules.report.runs import Run
+from rcrl_modules.report.runs import Run, name_key
 from rcrl_modules.report.suites import ATARI
+from rcrl_modules.report.tables import decimals
 from rcrl_modules.training.run_folder import dotted
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.compose import compose_settings
@@ -45,20 +48,41 @@ INTERVALS = (
 )
 
 
-def mean_text(scores: np.ndarray) -> str:
+class Comparison(NamedTuple):
+    """The methods of one variant on one task, which share a table and a figure."""
+
+    task: str
+    variant: str
+    methods: list[Method]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task} ({self.variant})" if self.variant else self.task
+
+    @property
+    def name(self) -> str:
+        """Of its figure's file, and of its table in a page."""
+        return re.sub(r"[^\w+=.-]+", "-", self.title).strip("-.")
+
+    @property
+    def places(self) -> int:
+        runs = [run for method in self.methods for run in method.runs[self.task]]
+        return decimals(np.array([x for run in runs for x in run.curve.values()]), digits=3)
+
+
+def mean_text(scores: np.ndarray, places: int) -> str:
     value, _, high = mean(scores)
-    return f"{value:,.0f}" if high is None else f"{value:,.0f} ± {high - value:,.0f}"
+    return f"{value:z,.{places}f}" + ("" if high is None else f" ± {high - value:,.{places}f}")
 
 
-def difference_text(estimate: Estimate) -> str:
-    value, low, high = estimate
-    interval = "one seed" if low is None else f"{low:+z,.0f} to {high:+z,.0f}"
-    return f"{value:+z,.0f} ({interval})"
+def difference_text(estimate: Estimate, places: int) -> str:
+    value, low, high = (None if x is None else f"{x:+z,.{places}f}" for x in estimate)
+    return f"{value} (one seed)" if low is None else f"{value} ({low} to {high})"
 
 
-def _paired_text(ours: list[Run], theirs: list[Run]) -> str:
+def _paired_text(ours: list[Run], theirs: list[Run], places: int) -> str:
     gains = [a.score - b.score for a in ours for b in theirs if a.seed == b.seed]
-    return difference_text(mean(np.array(gains))) if gains else ""
+    return difference_text(mean(np.array(gains)), places) if gains else ""
 
 
 def _measures(method: Method, task: str) -> np.ndarray:
@@ -78,26 +102,32 @@ def _table(header: list[str], body: list[list[str]]) -> str:
     return markdown_table(Table(header, body, [], ""))
 
 
-def score_table(methods: list[Method], task: str) -> str:
-    body = []
-    for method in methods:
+def score_table(comparison: Comparison) -> str:
+    body, task, places = [], comparison.task, comparison.places
+    for method in comparison.methods:
         final, curve = _measures(method, task)
-        each = "; ".join(f"{score:,.0f}" for score in final)
-        body.append(
-            [method.name, mean_text(final), mean_text(curve), each, _published(method, task)]
-        )
+        means = mean_text(final, places), mean_text(curve, places)
+        each = "; ".join(f"{score:z,.{places}f}" for score in final)
+        body.append([method.name, *means, each, _published(method, task)])
     return _table(["Method", "Final score", "Curve mean", "Final score by seed", "Published"], body)
 
 
-def difference_table(by_task: dict[str, list[Method]]) -> str:
-    body = []
-    for task, (rcrl, *others) in by_task.items():
-        for other in others if rcrl.name == "RCRL" else ():
+def difference_tables(comparisons: list[Comparison]) -> str:
+    """A table for each variant, of its RCRL minus its other methods."""
+    bodies = defaultdict(list)
+    for comparison in comparisons:
+        (task, _, (rcrl, *others)), places = comparison, comparison.places
+        for other in others if _is_rcrl(rcrl) else ():
             pairs = zip(_measures(rcrl, task), _measures(other, task), strict=True)
-            cells = [difference_text(difference(*pair)) for pair in pairs]
-            paired = _paired_text(rcrl.runs[task], other.runs[task])
-            body.append([f"{other.name}, {task}", *cells, paired])
-    return _table(["RCRL minus", "Final score", "Curve mean", "Final score, paired by seed"], body)
+            cells = [difference_text(difference(*pair), places) for pair in pairs]
+            paired = _paired_text(rcrl.runs[task], other.runs[task], places)
+            bodies[rcrl.name].append([f"{other.name}, {task}", *cells, paired])
+    columns = ["Final score", "Curve mean", "Final score, paired by seed"]
+    return "".join(_table([f"{name} minus", *columns], bodies[name]) for name in sorted(bodies))
+
+
+def _is_rcrl(method: Method) -> bool:
+    return method.name in ("RCRL", f"RCRL ({variant_of(method.name)})")
 
 
 def tuning_table(rows: list[Row]) -> str:
@@ -161,11 +191,14 @@ def _changed_settings(row: Row) -> list[str]:
 def blocks(results: Path = RESULTS) -> dict[str, str]:
     """The Markdown for each place that a page may mark."""
     check_agreement(results)
-    by_task = reported(results)
-    tables = {task: score_table(group, task) for task, group in by_task.items()}
-    parts = [f"### {task}\n\n{tables[task]}![Curves](figures/{task}.png)\n" for task in tables]
-    if tables:
-        parts.append(f"### Differences\n\n{difference_table(by_task)}{INTERVALS}\n")
+    comparisons = reported(results)
+    tables = {comparison.name: score_table(comparison) for comparison in comparisons}
+    parts = [
+        f"### {markdown_text(c.title)}\n\n{tables[c.name]}![Curves](figures/{c.name}.png)\n"
+        for c in comparisons
+    ]
+    if differences := difference_tables(comparisons):
+        parts.append(f"### Differences\n\n{differences}{INTERVALS}\n")
     if _pair_curves(results):
         parts.append("### Representation\n\n![Cosine similarities](figures/representation.png)\n")
     if tables:
@@ -176,19 +209,23 @@ def blocks(results: Path = RESULTS) -> dict[str, str]:
     }
 
 
-def reported(results: Path) -> dict[str, list[Method]]:
+def reported(results: Path) -> list[Comparison]:
     """Each task is read alone, since a method is renamed if its tasks differ in budget.
 
     RCRL comes first, so that it has the same colour in every figure.
     """
-    path = results / "scores.csv"
-    return {
-        task: sorted(
-            read_methods([path], [task])[0],
-            key=lambda m: (m.name != "RCRL", m.name.startswith("RCRL"), m.name),
-        )
-        for task in dict.fromkeys(row["task"] for row in read_rows(path))
-    }
+    path, comparisons = results / "scores.csv", []
+    for task in dict.fromkeys(row["task"] for row in read_rows(path)):
+        variants = defaultdict(list)
+        for method in read_methods([path], [task])[0]:
+            variants[name_key(variant_of(method.name))].append(method)
+        for _, methods in sorted(variants.items()):
+            methods.sort(key=lambda m: (not _is_rcrl(m), m.name.startswith("RCRL"), m.name))
+            comparisons.append(Comparison(task, variant_of(methods[0].name), methods))
+    names = [comparison.name.lower() for comparison in comparisons]
+    if clashing := [c.title for c in comparisons if names.count(c.name.lower()) > 1]:
+        raise SettingError(f"{' and '.join(clashing)} would share a figure's file. Rename one")
+    return comparisons
 
 
 def redrawn(page: str, tables: dict[str, str]) -> str:
@@ -204,8 +241,8 @@ def redrawn(page: str, tables: dict[str, str]) -> str:
 
 
 def figures(results: Path = RESULTS) -> dict[str, Figure | None]:
-    """Each task's learning curves, and the representation figure."""
-    drawn = {task: learning_curves(methods) for task, methods in reported(results).items()}
+    """Each comparison's learning curves, and the representation figure."""
+    drawn = {c.name: learning_curves(c.methods) for c in reported(results)}
     curves = _pair_curves(results)
     return drawn | {"representation": cosine_figure(curves) if curves else None}
 

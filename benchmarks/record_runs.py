@@ -1,6 +1,6 @@
 """Add runs to the tables in benchmarks/results/.
 
-Usage: python -m benchmarks.record_runs RUN_DIR...
+Usage: python -m benchmarks.record_runs [--variant TEXT] RUN_DIR...
 
 Seeds from 100 up are reported, and lower ones are tuning. A reported run must be finished, and
 is never replaced. A tuning run may have been given up, and is replaced if it has gone further.
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rcrl_modules.checks import SettingError
-from rcrl_modules.report.runs import Run, read_metrics, read_run_folder
+from rcrl_modules.report.runs import Run, name_key, read_metrics, read_run_folder
 from rcrl_modules.report.spreadsheet import read_sheet
 from rcrl_modules.report.suites import suite_of
 from rcrl_modules.training.logs import write_csv
@@ -65,21 +65,34 @@ def run_name(row: Row) -> str:
     return "{method}, {task}, seed {seed}".format_map(row)
 
 
-def record(run_dirs: Iterable[Path], results: Path = RESULTS) -> None:
+def variant_of(method: str) -> str:
+    """`1-step`, from `RCRL (1-step)` or `RCRL (1-step, published form)`."""
+    return re.split("[,)]", method.partition("(")[2])[0]
+
+
+def record(run_dirs: Iterable[Path], results: Path = RESULTS, variant: str | None = None) -> None:
     """Writes nothing unless every run can be added."""
+    if variant is not None:
+        variant = ", ".join(" ".join(part.split()) for part in variant.split(","))
+        if not re.fullmatch(r"\w[^()]*", variant):
+            raise SettingError(
+                f"--variant must start with a word and have no parentheses; got {variant!r}"
+            )
     check_agreement(results)
     names = ("runs", "scores", "pairs", "tuning")
     tables = {name: read_rows(results / f"{name}.csv") for name in names}
     for run_dir in run_dirs:
-        _add(run_dir, tables)
+        _add(run_dir, tables, variant)
     for name, rows in tables.items():
         if rows:
             rows.sort(key=lambda row: (row["task"], row["method"], int(row["seed"])))
             write_csv(results / f"{name}.csv", rows, list(RUN_KEY))
 
 
-def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:
+def _add(run_dir: Path, tables: dict[str, list[Row]], variant: str | None) -> None:
     run, metrics = read_run_folder(run_dir), read_metrics(run_dir)
+    if variant:
+        run.method += f" ({variant})"
     if not (run.curve and metrics):
         raise SettingError(f"{run_dir} has no evaluation or no metrics yet")
     if not all(row.get("env_steps_per_second") for row in metrics):
@@ -99,7 +112,7 @@ def _add(run_dir: Path, tables: dict[str, list[Row]]) -> None:
         return
     tables["runs"].append(description)
     tables["scores"] += [
-        key | {"env_steps": env_steps, "score": f"{score:.1f}"}
+        key | {"env_steps": env_steps, "score": _score_text(run, score)}
         for env_steps, score in run.curve.items()
     ]
     tables["pairs"] += [
@@ -114,15 +127,15 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
     """scores.csv has no settings, so whatever shares a name there must be comparable."""
     if not run.is_finished:
         return f"it is unfinished, at {run.end:,} of {run.budget:,} env_steps"
-    if suite_of(run.task).is_raw:
-        return f"{run.task} is not one of Atari-100k's 26 games"
     ours = settings_of(description)
     for other in (row for row in reported if row["task"] == run.task):
         if int(other["env_steps"]) != run.end:
             return f"it has {run.end:,} env_steps, and {run.task} has {int(other['env_steps']):,}"
+        same_method = name_key(other["method"]) == name_key(run.method)
         if other["run_id"] == description["run_id"]:
+            if not same_method:
+                return f"it is already reported, as {other['method']}"
             continue
-        same_method = other["method"] == run.method
         if same_method and other["seed"] == run.seed:
             return f"seed {run.seed} is already reported, from another run. Use a new seed"
         theirs = settings_of(other)
@@ -155,7 +168,7 @@ def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:
 
     return {
         "env_steps": run.end,
-        "score": f"{run.score:.1f}",
+        "score": _score_text(run, run.score),
         "training_hours": f"{_training_seconds(metrics, run.end) / 3600:.3f}",
         "hardware": each(
             "{device}; {cpu}; threads: {threads}".format_map(o["hardware"]) for o in origins
@@ -165,6 +178,11 @@ def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:
         "run_id": config["run_id"],
         "settings": " ".join(f"{name}={as_override(value)}" for name, value in settings.items()),
     }
+
+
+def _score_text(run: Run, score: float) -> str:
+    """A task with no known scale may have all its scores below 1."""
+    return f"{score:.6g}" if suite_of(run.task).is_raw else f"{score:.1f}"
 
 
 def _training_seconds(metrics: list[Row], end: int) -> float:
@@ -184,7 +202,14 @@ def as_override(value: Any) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run_dirs", type=Path, nargs="+", metavar="RUN_DIR")
-    record(parser.parse_args().run_dirs)
+    parser.add_argument(
+        "--variant",
+        metavar="TEXT",
+        help='record the runs as "METHOD (TEXT)". Methods whose TEXT agrees up to its first comma '
+        "are compared with each other",
+    )
+    args = parser.parse_args()
+    record(args.run_dirs, variant=args.variant)
     print(f"The runs are in {RESULTS}. `make results` redraws the docs.")
 
 

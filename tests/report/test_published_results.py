@@ -83,6 +83,46 @@ def test_each_task_has_its_own_budget(make_run, tmp_path):
     assert "| RCRL | 3 |" in blocks["pong"]
 
 
+def test_a_variant_has_its_own_names_table_figure_and_differences(make_run, tmp_path):
+    def run(method, score, **settings):
+        return make_run(method, 100, score, run_id=str(score), **settings)
+
+    record([run("RCRL", 800), run("CURL", 700)], tmp_path)
+    plain = draw_results.blocks(tmp_path)["alien"]
+    variants = [run("RCRL", 500, shift=1), run("CURL", 480, shift=1)]
+    record(variants, tmp_path, "1-step")
+    record([run("RCRL", 470, shift=2)], tmp_path, " 1-Step,published  form")
+    blocks = draw_results.blocks(tmp_path)
+    assert blocks["alien"] == plain
+    assert "| RCRL (1-step) | 500 |" in blocks["alien-1-step"]
+    assert re.findall(r"^\| (.* minus|.*, alien(?= \| \\)) \| (\S+)", blocks["reported"], re.M) == [
+        ("RCRL minus", "Final"),
+        ("CURL, alien", r"\+100"),
+        ("RCRL (1-step) minus", "Final"),
+        ("CURL (1-step), alien", r"\+20"),
+        ("RCRL (1-Step, published form), alien", r"\+30"),
+    ]
+    lines = draw_results.figures(tmp_path)["alien-1-step"].axes[0].lines
+    assert [line.get_ydata()[-1] for line in lines] == [500, 480, 470]
+
+    with pytest.raises(SettingError, match=r"already reported, as RCRL \(1-step\)"):
+        record(variants, tmp_path, "other")
+    with pytest.raises(SettingError, match=r"shift=4, and RCRL \(1-step\)'s seed 100 has 1"):
+        record([make_run("RCRL", 101, 1)], tmp_path, "1-STEP")
+    for variant in ("", "(1-step)"):
+        with pytest.raises(SettingError, match="--variant must"):
+            record(variants, tmp_path, variant)
+
+
+def test_a_users_task_keeps_small_scores_and_gets_a_plain_file_name(make_run, tmp_path):
+    run = make_run("RCRL", 100, 0, task="gym:my_package:Dot-v0")
+    (run / "eval.csv").write_text("env_steps,episode,score\n0,0,0\n400000,0,0.0123\n")
+    record([run], tmp_path)
+    page = draw_results.blocks(tmp_path)["reported"]
+    assert "| RCRL | 0.0123 |" in page
+    assert "(figures/gym-my_package-Dot-v0.png)" in page
+
+
 def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
     slow = make_run("RCRL", 101, 1)
     (slow / "metrics.csv").write_text("env_steps,env_steps_per_second\n400000,50\n")
@@ -103,7 +143,6 @@ def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
         ("CURL", 100, {"eval": {"every": 7, "episodes": 1}}, "eval.every=7, and RCRL's seed 100"),
         ("RCRL", 102, {"newer": 3}, "it has newer=3, and RCRL's seed 100 has None"),
         ("CURL", 100, {"preset": "cpu"}, "it has preset=cpu, and RCRL's seed 100 has smoke"),
-        ("RCRL", 102, {"task": "tennis"}, "tennis is not one of"),
     ],
 )
 def test_only_comparable_runs_are_reported(method, seed, changes, message, make_run, tmp_path):
