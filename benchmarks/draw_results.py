@@ -5,7 +5,6 @@ Usage: python -m benchmarks.draw_results
 
 import re
 from collections import defaultdict
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -32,9 +31,9 @@ from rcrl_modules.report.methods import Method, read_methods
 from rcrl_modules.report.runs import Run, name_key
 from rcrl_modules.report.suites import ATARI
 from rcrl_modules.report.tables import decimals
-from rcrl_modules.training.run_folder import dotted
+from rcrl_modules.settings import dotted
+from rcrl_modules.training.plan import make_plan
 from rcrl_recipes.cli import short_errors
-from rcrl_recipes.compose import compose_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
@@ -170,20 +169,23 @@ def _minutes(rows: list[Row]) -> str:
     return " to ".join(map(str, sorted({min(minutes), max(minutes)})))
 
 
-@cache  # Composing is slow, and most rows share their choices.
-def _defaults(recipe: str, *choices: str) -> dict[str, object]:
-    return dotted(asdict(compose_settings(recipe, *choices)))
+@cache  # Most rows share their choices.
+def _defaults(task: str, **choices: str) -> dict[str, object]:
+    given = {name: value for name, value in choices.items() if value != "null"}
+    return dotted(make_plan({"task": task, **given}).stored)
 
 
 def _changed_settings(row: Row) -> list[str]:
     used = settings_of(row)
-    recipe, group = ("rainbow_atari", "network") if "network" in used else ("sac_dmc", "obs")
-    choices = (f"preset={used['preset']}", f"{group}={used[group]}", f"aux={used['aux.name']}")
-    defaults = _defaults(recipe, *choices)
+    if ":" in row["task"]:  # Its defaults would take the user's code to find.
+        return ["see runs.csv"]
+    choices = {name: used[name] for name in ("preset", "obs", "network", "aux.name", "agent.name")}
+    defaults = _defaults(row["task"], **choices)
     return [
         f"{name}={value}"
         for name, value in used.items()
         if not (name.startswith("aux.") and used["aux.name"] == "none")
+        and (name, value) != ("aux.threshold", "null")  # The page says so once.
         and value != as_override(defaults.get(name, value))
     ]
 

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.compat import upgrade_settings
 from rcrl_modules.report.runs import Run, name_key, read_metrics, read_run_folder
 from rcrl_modules.report.spreadsheet import read_sheet
 from rcrl_modules.report.suites import suite_of
+from rcrl_modules.settings import dotted
 from rcrl_modules.training.logs import write_csv
-from rcrl_modules.training.run_folder import ADDED_SETTINGS, dotted, read_config
+from rcrl_modules.training.run_folder import read_config
 from rcrl_recipes.cli import short_errors
 
 RESULTS = Path(__file__).with_name("results")
@@ -152,10 +154,7 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
 def settings_of(row: Row) -> dict[str, str]:
     """With the values in effect for settings that were added after the row was."""
     settings = dict(setting.split("=", 1) for setting in row["settings"].split())
-    for group, sibling, added in ADDED_SETTINGS:
-        for name, value in added.items() if f"{group}.{sibling}" in settings else ():
-            settings.setdefault(f"{group}.{name}", as_override(value))
-    return settings
+    return {name: as_override(value) for name, value in upgrade_settings(settings).items()}
 
 
 def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:

@@ -5,11 +5,12 @@ from functools import partial
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer, Unbounded
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
-from rcrl_modules import SegmentPairs
+from rcrl_modules import Needs, SegmentPairs
 from rcrl_modules.data.priorities import ProportionalSampler
 from rcrl_modules.data.replay import FrameReplay
+from rcrl_modules.envs.spaces import Actions, Spaces
 
 SIZES = {"100k rows": 100_000, "1M rows": 1_000_000}
 
@@ -41,21 +42,25 @@ def test_atari_batch(measure, device, size):
     try:
         replay = FrameReplay(
             rows,
-            Unbounded((4, 84, 84), dtype=torch.uint8),
-            frame_stack=4,
+            Spaces.of_frames([1, 84, 84], Actions(count=9, discrete=True), 4),
             n_step=20,
             discount=0.99,
             device=where,
-            pairs=SegmentPairs(),
+            needs=Needs(partners="positive"),
             sampler=partial(ProportionalSampler, rows, alpha=0.5, beta=0.4, device=where),
         )
     except ValueError as too_large:
         pytest.skip(str(too_large))
     # Filled directly, since playing a million steps takes half an hour.
-    replay._frames._frames.fill_(1)
+    replay._frames._frames[""].fill_(1)
     row = torch.arange(rows)
     columns = {"frame": row + 3, "action": row % 9, "segment_id": row // 15}
-    columns |= {"reward": row * 0.0, "steps": row * 0 + 20, "terminated": row < 0}
+    columns |= {
+        "env": row * 0,
+        "rewards": torch.zeros(rows, 20),
+        "steps": row * 0 + 20,
+        "terminated": row < 0,
+    }
     replay._extend(columns)
     priorities = torch.rand(32, device=where)
     measure(

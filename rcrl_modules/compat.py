@@ -66,7 +66,7 @@ def upgrade_settings(flat: dict[str, Any]) -> dict[str, Any]:
     """Version 1's dotted settings as version 2's. Those that have agent.name are so already."""
     if "agent.name" in flat or "aux.name" not in flat:
         return flat
-    agent = "rainbow" if "network" in flat else "sac"
+    agent = "sac" if "agent.critic_tau" in flat else "rainbow"
     added = _ADDED | _ADDED_BY_AGENT[agent] | {"agent.name": agent}
     used = str(flat["aux.name"]).split("_")
     if "rcrl" in used:

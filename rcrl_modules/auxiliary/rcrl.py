@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-import torch
 from tensordict import TensorDictBase
 
-from rcrl_modules.analysis.pairs import auc, pair_masks
+from rcrl_modules.data.diagnosis import chance_warning, separation
 from rcrl_modules.models.discriminator import PairDiscriminator
 from rcrl_modules.objectives.rcrl import PAIRINGS, RCRLLoss
 from rcrl_modules.protocols import Auxiliary, Host, Needs
 from rcrl_modules.settings import setting
-
-PATIENCE_UPDATES = 2000
-CHANCE_AUC = 0.55
 
 
 @dataclass(kw_only=True)
@@ -35,19 +31,18 @@ class RCRL(Auxiliary):
     def probe(self, module: RCRLLoss, pairs: TensorDictBase) -> dict[str, float]:
         assert module.encoder is not None
         x, y = (module.encoder(rows.copy())["embedding"] for rows in (pairs, pairs["positive"]))
-        scores: torch.Tensor = module.discriminator(x, y)
-        return {"discriminator_auc": auc(*(scores[mask] for mask in pair_masks(pairs)))}
+        found = separation(x, y, pairs["segment_id"], pairs["is_self_pair"], module.discriminator)
+        return {"discriminator_auc": found["discriminator_auc"]}
 
     def _column(self, key: str) -> str:
         return key
 
     def _advice(self, metrics: list[dict[str, float]]) -> dict[str, str]:
-        updates = metrics[-1]["updates"]
-        score = fmean(row.get("discriminator_auc", 1.0) for row in metrics[-3:])  # One is noisy.
-        if not (updates >= PATIENCE_UPDATES and score < CHANCE_AUC):
-            return {}
-        return {
-            "chance": f"the discriminator is still at chance (AUC {score:.2f}) after "
-            f"{updates:,} updates. Set aux.gradient_ratio=0.3 or raise aux.weight, "
-            "or lower aux.threshold for shorter segments."
-        }
+        auc = fmean(row.get("discriminator_auc", 1.0) for row in metrics[-3:])  # One is noisy.
+        message = chance_warning(
+            auc,
+            int(metrics[-1]["updates"]),
+            threshold="aux.threshold",
+            strengthen="Set aux.gradient_ratio=0.3 or raise aux.weight",
+        )
+        return {"chance": message} if message else {}

@@ -2,11 +2,14 @@
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 
 from rcrl_modules.checks import SettingError
 from rcrl_modules.envs.simulator import Outcome, Simulator, match_task
@@ -14,7 +17,32 @@ from rcrl_modules.envs.spaces import Actions, Spaces
 from rcrl_modules.extras import require
 from rcrl_modules.settings import setting
 
+# Listed here, so that a report needs no simulator, and a run chooses its GPU before any import.
+CONTROL_DOMAINS = {
+    "acrobot": "swingup swingup_sparse",
+    "ball_in_cup": "catch",
+    "cartpole": "balance balance_sparse swingup swingup_sparse three_poles two_poles",
+    "cheetah": "run",
+    "dog": "fetch run stand trot walk",
+    "finger": "spin turn_easy turn_hard",
+    "fish": "swim upright",
+    "hopper": "hop stand",
+    "humanoid": "run run_pure_state stand walk",
+    "humanoid_CMU": "run stand walk",
+    "lqr": "lqr_2_1 lqr_6_2",
+    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
+    "pendulum": "swingup",
+    "point_mass": "easy hard",
+    "quadruped": "escape fetch run walk",
+    "reacher": "easy hard",
+    "stacker": "stack_2 stack_4",
+    "swimmer": "swimmer15 swimmer6",
+    "walker": "run stand walk",
+}
+CONTROL_TASKS = [f"{d}-{name}" for d, names in CONTROL_DOMAINS.items() for name in names.split()]
+USUAL_EPISODE = 1000
 USUAL_ACTION_REPEAT = {"cartpole": 8, "finger": 2, "walker": 2}  # Elsewhere it is 4.
+EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 NO_RENDERER = (
     "dm_control cannot render ({error}). Without a screen it needs EGL: "
     "on Debian or Ubuntu, run  sudo apt-get install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri "
@@ -27,13 +55,14 @@ class DMCSettings:
     frame_stack: int = setting(3, 1)
     # null: 8 on cartpole, 2 on finger and walker, 4 elsewhere.
     action_repeat: int | None = setting(None, 1)
-    episode_env_steps: int = setting(1000, 1)
+    episode_env_steps: int = setting(USUAL_EPISODE, 1)
     fast_render: bool = False  # Drops shadows, reflections and multisampling: another picture.
     antialias: bool = False  # Keeps multisampling under fast_render, to show motion within a pixel.
 
 
 def dmc_tasks() -> list[str]:
-    return ["-".join(task) for task in _import_suite().ALL_TASKS]
+    require("dmc", "dm_control")
+    return CONTROL_TASKS
 
 
 def find_dmc_task(name: str) -> str:
@@ -49,7 +78,15 @@ class DMCSimulator(Simulator):
     def __init__(self, task: str, settings: DMCSettings, render_size: int | None) -> None:
         domain, name = find_dmc_task(task).split("-")
         # lqr draws its model from this seed, and has no time limit of its own.
-        self._env = _import_suite().load(domain, name, task_kwargs={"random": 0})
+        arguments: dict[str, float] = {"random": 0}
+        if settings.episode_env_steps > USUAL_EPISODE:
+            arguments["time_limit"] = float("inf")
+        self._env = _import_suite().load(domain, name, task_kwargs=arguments)
+        if render_size is None and name == "escape":
+            start = self._env.task.initialize_episode
+            self._env.task.initialize_episode = lambda physics: start(
+                physics if self._cameras else _WithoutRenderer(physics)
+            )
         self._settings, self._render_size = settings, render_size
         self._camera_id = 2 if domain == "quadruped" else 0
         self._cameras: dict[int, Any] = {}  # By size. physics.render builds one for every frame.
@@ -106,12 +143,33 @@ class DMCSimulator(Simulator):
             raise _no_renderer(error) from error
 
 
+class _WithoutRenderer:
+    """Escape asks its physics for a renderer to update, and the question starts one."""
+
+    contexts = None
+
+    def __init__(self, physics: Any) -> None:
+        self._physics = physics
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._physics, name)
+
+
 def _import_suite() -> ModuleType:
     """Imported late: with Mesa's EGL loaded first, TorchRL's import of Triton crashes."""
     require("dmc", "dm_control")
     ours = sys.platform == "linux" and "MUJOCO_GL" not in os.environ
     if ours:
         os.environ["MUJOCO_GL"] = "egl"
+    if (
+        "dm_control.suite" not in sys.modules
+        and EGL_DEVICE not in os.environ
+        and (gpu := _current_gpu())
+    ):
+        os.environ[EGL_DEVICE] = gpu
+        with suppress(RuntimeError, ImportError):  # If EGL has no such device, it takes its first.
+            import_module("dm_control.suite")
+        del os.environ[EGL_DEVICE]
     try:
         from dm_control import suite
     except Exception as error:
@@ -121,6 +179,16 @@ def _import_suite() -> ModuleType:
         os.environ["MUJOCO_GL"] = "off"
         from dm_control import suite
     return suite
+
+
+def _current_gpu() -> str | None:
+    """The machine's own number for the run's GPU, unless it is the first. EGL counts them all."""
+    if not torch.cuda.is_initialized():
+        return None
+    number = torch.cuda.current_device()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    name = visible.split(",")[number].strip() if visible else str(number)
+    return name if name.isdigit() and int(name) else None
 
 
 def _no_renderer(error: Exception) -> SettingError:

@@ -291,4 +291,5 @@ def _encode(
     else:
         encoded = encode(encoder, rows, in_order=in_order)
     if encoded is not rows:
-        rows.update(encoded)
+        # Only the outputs: a reshape without gradients has cut the other entries' graphs.
+        rows.update(encoded.select(*encoder.out_keys, strict=False))

@@ -13,17 +13,14 @@ from typing import Any
 from rcrl_modules.checks import SettingError
 from rcrl_modules.settings import dotted
 from rcrl_modules.storage import DamagedFileError
-from rcrl_modules.training.run_folder import read_config
+from rcrl_modules.training.run_folder import FREE_ON_RESUME, read_config
 
 RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table"
-# These name a run, or say where it ran and what it logged. Any other setting may change the
-# method, so a new one keeps runs apart until it is listed here.
+# These name a run, or say where it ran and what it found.
 NOT_THE_METHOD = {
-    *("format_version", "method", "task", "seed", "preset", "env_steps"),
+    *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
     *("run_id", "versions", "commit", "hardware", "resumed_with"),
-    *("run_dir", "output_root", "resume"),
-    *("device", "threads", "compile", "cudagraphs"),
-    *("eval", "log_every", "logger", "checkpoint_every", "keep_checkpoints"),
+    *(name.partition(".")[0] for name in FREE_ON_RESUME),
 }
 
 

@@ -12,29 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rcrl_modules.envs.dmc import CONTROL_TASKS
+
 PUBLISHED = Path(__file__).with_name("published")
-# Listed here, so that a report needs no simulator.
-CONTROL_DOMAINS = {
-    "acrobot": "swingup swingup_sparse",
-    "ball_in_cup": "catch",
-    "cartpole": "balance balance_sparse swingup swingup_sparse three_poles two_poles",
-    "cheetah": "run",
-    "dog": "fetch run stand trot walk",
-    "finger": "spin turn_easy turn_hard",
-    "fish": "swim upright",
-    "hopper": "hop stand",
-    "humanoid": "run run_pure_state stand walk",
-    "humanoid_CMU": "run stand walk",
-    "lqr": "lqr_2_1 lqr_6_2",
-    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
-    "pendulum": "swingup",
-    "point_mass": "easy hard",
-    "quadruped": "escape fetch run walk",
-    "reacher": "easy hard",
-    "stacker": "stack_2 stack_4",
-    "swimmer": "swimmer15 swimmer6",
-    "walker": "run stand walk",
-}
 
 
 class Published(NamedTuple):
@@ -89,13 +69,10 @@ def _control() -> Suite:
     for row in _rows("dmc_published_scores.csv"):
         scores = columns.setdefault((row["method"], int(row["env_steps"])), {})
         scores[row["task"]] = float(row["score"])
-    tasks = [
-        f"{domain}-{name}" for domain, all_ in CONTROL_DOMAINS.items() for name in all_.split()
-    ]
     return Suite(
         "Control",
         "return / 1000",
-        dict.fromkeys(tasks, (0.0, 1000.0)),
+        dict.fromkeys(CONTROL_TASKS, (0.0, 1000.0)),
         [Published(*key, scores) for key, scores in columns.items()],
         "CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020)",
     )

@@ -2,11 +2,10 @@
 
 from statistics import fmean
 
+from rcrl_modules.data.diagnosis import self_pair_warning
 from rcrl_modules.training.logs import Row
 from rcrl_modules.training.plan import Plan
 
-# The threshold for dense control gives segments of 2 steps, or 50%, under a perfect policy.
-MOSTLY_SELF_PAIRS = 0.6
 NEGLIGIBLE_SHARE = 0.01
 PATIENCE_UPDATES = 200
 
@@ -16,11 +15,9 @@ def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
     found, latest = {}, metrics[-1]
     if not latest["updates"] or plan.control:  # A control is meant to do little.
         return {}
-    if plan.uses_pairs and latest["self_pair_share"] > MOSTLY_SELF_PAIRS:
-        found["self-pairs"] = (
-            f"{latest['self_pair_share']:.0%} of positives are the anchor itself, because most "
-            "segments are one step long. Raise aux.threshold above the reward of one agent step."
-        )
+    share = latest["self_pair_share"] if plan.uses_pairs else 0
+    if message := self_pair_warning(share, threshold="aux.threshold"):
+        found["self-pairs"] = message
     for name, loss in plan.losses.items():
         found |= loss._advice(metrics)
         weight, ratio = plan.weights[name], plan.gradient_ratios[name]

@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import filelock
 import torch
 import yaml
 
@@ -29,6 +28,7 @@ from rcrl_modules.storage import (
     replacing,
     save_tensors,
 )
+from rcrl_modules.training.lock import hold
 from rcrl_modules.training.settings import RunSettings
 
 PACKAGES = ("rcrl", "torch", "torchrl", "tensordict", "triton", "numba", "numpy")
@@ -76,16 +76,12 @@ class RunFolder:
 
     @contextmanager
     def claim(self, method: str, device: torch.device) -> Iterator[None]:
-        """Holds the folder against other processes. The system frees it if this one dies."""
+        """Holds the folder against other processes."""
         new = {"format_version": FORMAT_VERSION, "method": method, **self._settings}
         self._provenance = _provenance(device)
         new |= {"run_id": uuid.uuid4().hex, **self._provenance}
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise SettingError(f"another process is running in {self.path}") from None
-        with lock:
+        with hold(self.path) as self._check_held:
             # Read again, since another process may have come and gone.
             self.config = self._stored_config()
             if self.config is None:
@@ -119,6 +115,7 @@ class RunFolder:
 
     def save_checkpoint(self, state: dict[str, Any], env_steps: int) -> None:
         """Keeps the one before it too, in case this one is damaged later."""
+        self._check_held()
         save_tensors(state, self._checkpoints / f"{env_steps:09d}.pt")
         for path in list(self.checkpoints().values())[:-2]:
             path.unlink()
