@@ -5,13 +5,14 @@ import torch
 from tensordict import TensorDict
 
 from commands import call_main, read_csv
-from rcrl_modules.analysis.pairs import auc, pair_masks, pair_metrics
+from rcrl_modules.analysis.pairs import pair_metrics
 from rcrl_modules.analysis.representation import (
     horizon_returns,
     linear_probe,
     principal_plane,
     r_squared,
 )
+from rcrl_modules.data.diagnosis import auc
 
 
 def test_auc_counts_ties_as_half():
@@ -33,15 +34,12 @@ def test_pair_metrics_leave_self_pairs_out():
         batch_size=2,
     )
     x, y = tensors["observation"], tensors["positive", "observation"]
-    assert pair_metrics(tensors, x, y) | {
-        "auc": auc(*((x @ y.T)[m] for m in pair_masks(tensors)))
-    } == pytest.approx(
+    assert pair_metrics(tensors, x, y) == pytest.approx(
         {
             "cosine_positive": 0.6,
             "cosine_negative": (0 + 0.8) / 2,
             "self_pair_share": 0.625,
             "segment_length": 1.6,
-            "auc": 0.5,  # 3, against 0 and 8
         }
     )
 

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from ale_py import AtariVectorEnv
+from tensordict import TensorDict
 
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, find_game
 from rcrl_modules.envs.simulator import SimulatorEnv
@@ -101,3 +103,26 @@ def test_a_snapshot_restores_the_game_and_those_after_it():
             env.rollout(60, auto_reset=False, tensordict=current.clone(), break_when_any_done=False)
         )
     assert (futures[0] == futures[1]).all()
+
+
+def test_sticky_actions_repeat_by_the_episodes_seed_and_restore_exactly():
+    def play(env, seed):
+        taken, ale = [], env.simulator._ale
+        env.simulator._ale = mock.Mock(wraps=ale, act=lambda a: taken.append(a) or ale.act(a))
+        env.set_seed(seed)
+        env.reset()
+        for step in range(300):
+            env.step(TensorDict(action=torch.tensor(2 + step % 2)))
+        env.simulator._ale = ale
+        return taken
+
+    env, restored = (make_env("pong", sticky_actions=0.25, max_noops=0) for _ in "ab")
+    other, taken = play(env, 1), play(env, 0)
+    assert other != taken
+    late = [taken[frame] == taken[frame - 1] for frame in range(4, 1200, 4)]
+    assert sum(late) / len(late) == pytest.approx(0.25, abs=0.07)
+    restored.restore(env.snapshot())
+    for each in (env, restored):
+        for step in range(20):
+            each.simulator.step(np.array(2 + step % 2))
+    assert (env.simulator._ale.getRAM() == restored.simulator._ale.getRAM()).all()

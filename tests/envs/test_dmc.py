@@ -135,3 +135,15 @@ def test_without_egl_states_work_and_pixels_name_the_package():
     result = python(PROGRAM, __EGL_VENDOR_LIBRARY_FILENAMES="/nonexistent.json")
     assert result.stdout == "(5,)\n"
     assert "apt-get install libegl1" in result.stderr.splitlines()[-1]
+
+
+def test_an_episode_may_outlast_the_suites_own_limit():
+    settings = replace(SETTINGS, episode_env_steps=2000, action_repeat=500)
+    simulator = DMCSimulator("cartpole-balance", settings, None)
+    assert [simulator.step(np.zeros(1)).truncated for _ in range(4)] == [False] * 3 + [True]
+
+
+def test_the_states_of_escape_need_no_renderer(monkeypatch):
+    _import_suite()
+    monkeypatch.setattr("dm_control.mujoco.engine.Physics._make_rendering_contexts", None)
+    assert DMCSimulator("quadruped-escape", SETTINGS, None).observe().shape == (101,)

@@ -39,6 +39,10 @@ def test_a_policy_takes_tensors_and_tensordicts_of_any_batch_shape(run_dir):
     torch.testing.assert_close(policy(images[1, 2]), actions[1, 2])
     with pytest.raises(ValueError, match=r"'observation' must have shape \[\.\.\., "):
         policy(images[..., :5])
+    torch.testing.assert_close(policy(observation=images.float()), actions)
+    for scaled in (images / 255, images / 128 - 1):
+        with pytest.raises(ValueError, match="must hold pixels from 0 to 255"):
+            policy(scaled)
 
 
 @pytest.mark.cuda

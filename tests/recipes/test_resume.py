@@ -1,12 +1,16 @@
+import errno
 import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
 import filelock
+import psutil
 import pytest
 import torch
 
@@ -14,6 +18,10 @@ from commands import ENVIRONMENT, call_main, read_csv
 from rcrl_modules.envs.dmc import DMCSimulator
 from rcrl_modules.objectives.rcrl import RCRLLoss
 from rcrl_modules.storage import load_tensors
+from rcrl_modules.training import lock
+from rcrl_modules.training.run_folder import read_config
+from rcrl_recipes.compose import compose_experiment
+from rcrl_recipes.signals import HANG_UP
 
 KILLS = int(os.environ.get("RCRL_KILLS", "4"))
 # The replay wraps, episodes end between checkpoints, and every generator is in use.
@@ -77,7 +85,9 @@ def test_kill_9_at_any_moment_changes_nothing(recipe, tmp_path):
 
 
 # The 73rd simulator step is in training, and the 190th is in the last evaluation.
-@pytest.mark.parametrize(("number", "at_step"), [(signal.SIGINT, 73), (signal.SIGTERM, 190)])
+@pytest.mark.parametrize(
+    ("number", "at_step"), [(signal.SIGINT, 73), (signal.SIGTERM, 190), *((s, 73) for s in HANG_UP)]
+)
 def test_a_signal_leaves_a_checkpoint_that_resumes_exactly(number, at_step, unbroken, tmp_path):
     calls, step = iter(range(1, 1000)), DMCSimulator.step
 
@@ -199,3 +209,69 @@ def test_a_finished_run_without_checkpoints_is_left_as_it_is(tmp_path, capsys):
     with pytest.raises(SystemExit, match="has kept no checkpoint"):
         train(tmp_path, "keep_checkpoints=false", "resume=true")
     assert files(tmp_path) == before
+
+
+def test_a_resume_may_change_whatever_is_not_the_method_and_records_it(unbroken, tmp_path):
+    train(tmp_path, "env_steps=200")
+    moved = ("threads=1", "device=CPU", "checkpoint_every=120", "keep_checkpoints=false")
+    train(tmp_path, "resume=true", *moved)
+    assert (tmp_path / "eval.csv").read_text() == (unbroken / "eval.csv").read_text()
+    config = read_config(tmp_path)
+    assert (config["threads"], config["checkpoint_every"], checkpoints(tmp_path)) == (1, 120, [])
+    assert config["resumed_with"][-1]["settings_before"] == {
+        "threads": None,
+        "device": "cpu",
+        "checkpoint_every": 80,
+        "keep_checkpoints": True,
+    }
+
+
+def test_a_loaded_run_lets_go_of_its_checkpoints_file(unbroken, tmp_path):
+    path = Path(shutil.copy(checkpoints(unbroken)[-1], tmp_path))
+    experiment, state = compose_experiment("sac_dmc", *QUICK), load_tensors(path)
+
+    def is_mapped():
+        return str(path) in {region.path for region in psutil.Process().memory_maps()}
+
+    experiment.load_state_dict(state["experiment"])
+    assert is_mapped()
+    del state
+    assert not is_mapped()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text.replace("env_steps: 400", "env_steps: 4e2"), None),
+        (lambda text: text.replace("env_steps: 400", "env_steps: lots"), "Value 'lots' is not"),
+        (lambda text: text.replace("format_version: 2", "format_version: two"), "is damaged"),
+        *((lambda text, n=n: text[: len(text) * n // 9], "is damaged") for n in range(9)),
+    ],
+)
+def test_an_edited_or_truncated_config_works_or_is_named(edit, message, unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.yaml").write_text(edit((unbroken / "config.yaml").read_text()))
+    if message is None:
+        train(tmp_path, "resume=true")
+        assert read_config(tmp_path)["env_steps"] == 400
+        return
+    before = files(tmp_path)
+    with pytest.raises(SystemExit, match=f"config.yaml.*{message}"):
+        train(tmp_path, "resume=true")
+    assert files(tmp_path) == before
+
+
+def test_without_flock_a_live_holder_keeps_a_folder_and_a_dead_one_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "no flock")))
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.0)
+    with lock.hold(tmp_path):
+        left_behind = (tmp_path / ".lease").read_text().replace(os.uname().nodename, "elsewhere")
+        with pytest.raises(ValueError, match="another process is running"), lock.hold(tmp_path):
+            pass
+    (tmp_path / ".lease").write_text(left_behind)
+    with lock.hold(tmp_path) as check:
+        check()
+        (tmp_path / ".lease").unlink()
+        (tmp_path / ".lease").write_text(left_behind)
+        with pytest.raises(ValueError, match="another process took"):
+            [(time.sleep(0.05), check()) for _ in range(200)]

@@ -10,7 +10,7 @@ from benchmarks import draw_results
 from benchmarks.record_runs import record
 from commands import ROOT, read_csv
 from rcrl_modules.checks import SettingError
-from rcrl_recipes.compose import compose_settings
+from rcrl_recipes.compose import compose_plan
 
 STORED = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari" / "config.yaml"
 
@@ -196,8 +196,9 @@ def test_files_saved_by_a_spreadsheet_give_the_same_tables(separator, point, mak
 def test_a_row_from_before_a_setting_existed_stays_comparable(make_run, tmp_path):
     record([make_run("RCRL", 100, 1)], tmp_path)
     path = tmp_path / "runs.csv"
-    older, count = re.subn(r" aux\.shuffle_labels=false", "", path.read_text())
-    assert count == 1
+    added = r" (aux\.shuffle_labels|agent\.name|num_envs|aux\.rcrl\.weight)=\S+"
+    older, count = re.subn(added, "", path.read_text())
+    assert count == 4
     path.write_text(older)
     record([make_run("RCRL", 101, 2)], tmp_path)
     assert len(read_csv(path)) == 2
@@ -219,7 +220,7 @@ def test_a_tuning_run_is_kept_apart_with_settings_that_a_recipe_takes(make_run, 
     (row,) = read_csv(tmp_path / "tuning.csv")
     assert (row["score"], row["curve"]) == ("700.0", "0:100 400000:700")
     assert not (tmp_path / "scores.csv").exists()
-    assert compose_settings("rainbow_atari", *row["settings"].split()).model.atoms == 5
+    assert compose_plan("rainbow_atari", *row["settings"].split()).settings.model.atoms == 5
     table = draw_results.blocks(tmp_path)["tuning"]
     assert "model.atoms=5" in table
     assert "agent.lr" not in table
