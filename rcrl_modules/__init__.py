@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from rcrl_modules.objectives.curl import CURLLoss
     from rcrl_modules.objectives.joint import JointLoss
     from rcrl_modules.objectives.rcrl import RCRLLoss
+    from rcrl_modules.objectives.spr import SPRLoss
+    from rcrl_modules.objectives.z_learning import ZLearningLoss
     from rcrl_modules.policy import load_policy
     from rcrl_modules.protocols import Auxiliary, Host, Needs
 
@@ -41,8 +43,10 @@ __all__ = [
     "PairDiscriminator",
     "RCRLLoss",
     "Rainbow",
+    "SPRLoss",
     "SegmentCounter",
     "SegmentPairs",
+    "ZLearningLoss",
     "add_segment_ids",
     "binned_returns",
     "center_crop",
@@ -69,8 +73,10 @@ _HOMES = {
     "RCRLLoss": "objectives.rcrl",
     "Rainbow": "agents.rainbow",
     "SAC": "agents.sac",
+    "SPRLoss": "objectives.spr",
     "SegmentCounter": "data.segments",
     "SegmentPairs": "data.pairs",
+    "ZLearningLoss": "objectives.z_learning",
     "add_segment_ids": "data.segments",
     "binned_returns": "data.returns",
     "center_crop": "data.augment",

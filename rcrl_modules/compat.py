@@ -29,9 +29,11 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
 
 # Version 1's settings that an agent's runs lack, with the values that they had in effect.
 _ADDED = {"num_envs": 1, "eval_task": None, "encoder": None, "obs": None, "network": None}
+_ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
-    "sac": {"env.antialias": False, "model.convs": "drq"},
+    "sac": {"env.antialias": False, "model.convs": "drq"}
+    | {"model.actor_trunk": True, "model.critic_norm": False},
     "rainbow": {"env.sticky_actions": 0.0, "agent.random_warm_up": False},
 }
 # Version 1 named tensors by their attribute paths. The first match counts.
@@ -43,9 +45,11 @@ _TENSOR_NAMES = {
     r"loss\.aux_losses\.curl\.key_encoder\.module\.": "aux.curl.key_encoder.module.backbone.",
     r"loss\.aux_losses\.": "aux.",
 }
+# These only repeated a setting, or the last update's measurement.
+DROPPED = ("loss._shares", ".alpha_init", "._target_entropy", "._value_estimator.gamma")
 # Version 1's optimiser held the trained weights in this order, and knew them by position.
 _OPTIMISER_ORDER = (
-    *("network.actor.", "network.head.", "rl.qvalue_network_params.", "aux.rcrl."),
+    *("network.actor.", "network.head.", "rl.critics.", "aux.rcrl."),
     *("aux.curl.bilinear", "network.encoder.", "network.trunk.", "aux.curl.head.", "rl.log_alpha"),
 )
 
@@ -124,13 +128,19 @@ def upgrade_checkpoint(state: dict[str, Any], n_step: int) -> dict[str, Any]:
 def tensor_name(old: str, is_sac: bool) -> str:
     pattern = next((pattern for pattern in _TENSOR_NAMES if re.match(pattern, old)), None)
     name = old if pattern is None else re.sub(pattern, _TENSOR_NAMES[pattern], old, count=1)
+    name = re.sub(
+        r"qvalue_network_params\.module\.mlp\.(\d)\.(\w+)",
+        lambda m: f"critics.{m[2]}{int(m[1]) // 2}",
+        name,
+    )
     parts = ("encoder", "trunk" if is_sac else "encoder")  # Of CURL's key encoder, by position.
     return re.sub(r"backbone\.([01])\.module", lambda m: f"backbone.{parts[int(m[1])]}", name)
 
 
 def _upgrade_agent(old: dict[str, Any]) -> dict[str, Any]:
     is_sac = "loss.rl_loss.log_alpha" in old["tensors"]
-    tensors = {tensor_name(k, is_sac): v for k, v in old["tensors"].items() if k != "loss._shares"}
+    kept = {name: value for name, value in old["tensors"].items() if not name.endswith(DROPPED)}
+    tensors = {tensor_name(name, is_sac): value for name, value in kept.items()}
     weights = [name for name in tensors if not name.endswith(("support", "noise_in", "noise_out"))]
     trained = [name for start in _OPTIMISER_ORDER for name in weights if name.startswith(start)]
     return {

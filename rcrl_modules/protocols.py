@@ -129,6 +129,7 @@ class Auxiliary:
     """
 
     name: ClassVar[str] = ""
+    _title: ClassVar[str] = ""
     weight: float = setting(1.0, 0)
     gradient_ratio: float | None = setting(None, 0)
 
@@ -149,6 +150,9 @@ class Auxiliary:
     def probe(self, module: Any, pairs: TensorDictBase) -> Mapping[str, float]:
         """More columns for metrics.csv, from fresh rows and their "positive", with features."""
         return {}
+
+    def _suit(self, run: Any) -> None:
+        """Sees the run's settings, before `needs`."""
 
     def _weight_on(self, task: str) -> float:
         return self.weight

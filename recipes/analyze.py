@@ -8,8 +8,9 @@ import csv
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, r_squared
+from rcrl_modules.analysis.representation import fresh_episodes, linear_probe
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
+from rcrl_modules.analysis.ridge import r_squared
 from rcrl_modules.checks import check_range
 from rcrl_modules.report.runs import read_metrics, read_run_folder
 from rcrl_modules.training.run_folder import read_config

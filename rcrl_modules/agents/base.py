@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchrl.data.replay_buffers import Sampler
 from torchrl.objectives import LossModule
 
-from rcrl_modules.analysis.pairs import pair_metrics
+from rcrl_modules.analysis.pairs import feature_metrics, pair_metrics
 from rcrl_modules.auxiliary.plug import Plug, WithoutGradients
 from rcrl_modules.auxiliary.views import Views
 from rcrl_modules.checks import SettingError
@@ -191,6 +191,7 @@ class Agent(ABC):
             metrics = pair_metrics(
                 pairs, *(self.network.join(r["features"], r["action"]) for r in both)
             )
+            metrics |= feature_metrics(both[0]["features"])
             for plug in self.plugs.values():
                 found = plug.auxiliary.probe(plug.module, pairs.copy())
                 metrics |= {plug.auxiliary._column(k): float(v) for k, v in found.items()}

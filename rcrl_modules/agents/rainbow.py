@@ -27,6 +27,7 @@ __all__ = ["Rainbow"]
 
 BASELINES = {"erainbow_sa": "ERainbow-sa", "erainbow": "ERainbow", "rainbow": "Rainbow"}
 PUBLISHED_ON = {"RCRL": "erainbow_sa", "RCRL+CURL": "erainbow_sa", "CURL": "erainbow"}
+PUBLISHED_ON |= {"SPR": "an agent of its own"}  # So the loss alone never takes its name.
 ROOM_TO_IMPROVE = 4  # How many times the warm-up's largest return the atoms reach.
 MOSTLY_CLIPPED = 0.2
 

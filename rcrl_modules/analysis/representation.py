@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rcrl_modules.analysis.ridge import held_out_predictions
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.segments import segment_ids
 from rcrl_modules.data.threshold import choose_threshold
@@ -14,13 +15,9 @@ from rcrl_modules.policy import Policy
 from rcrl_modules.seeds import derive_seed, own_stream
 from rcrl_modules.training.evaluation import play_episode
 
-__all__: list[str] = []
-
 # Without random actions a policy can repeat one episode, and a probe would only memorise it.
 EPSILON = 0.1
 PICTURES = 300  # Of the first episode's first steps.
-RIDGES = torch.logspace(-3, 3, 7).double()  # Per row, on standardised features.
-Rows = tuple[Tensor, Tensor]  # Features or predictions, and the true returns.
 
 
 @dataclass
@@ -107,34 +104,8 @@ def linear_probe(features: list[Tensor], returns: list[Tensor]) -> tuple[Tensor,
     known = [(x, y) for x, y in known if len(y)]
     if len(known) < 3:
         raise SettingError("the probe needs 3 episodes longer than the horizon. Lower --horizon")
-    predictions = []
-    for (x, _), others in _leave_one_out(known):
-        errors = [
-            (_ridge(rest, x_) - y_).square().sum(1) for (x_, y_), rest in _leave_one_out(others)
-        ]
-        predictions.append(_ridge(others, x)[torch.stack(errors).sum(0).argmin()])
-    return torch.cat(predictions), torch.cat([y for _, y in known])
-
-
-def _leave_one_out(episodes: list[Rows]) -> list[tuple[Rows, list[Rows]]]:
-    return [(one, episodes[:k] + episodes[k + 1 :]) for k, one in enumerate(episodes)]
-
-
-def _ridge(episodes: list[Rows], queries: Tensor) -> Tensor:
-    """The predictions for [N, D] under each of RIDGES: [len(RIDGES), N]."""
-    x, y = (torch.cat(column) for column in zip(*episodes, strict=True))
-    spread, mean = torch.std_mean(x, 0, correction=0)
-    spread += 0.01 * spread.mean() + 1e-12  # A unit that is nearly dead should not be magnified.
-    z = (x - mean) / spread
-    variances, axes = torch.linalg.eigh(z.T @ z / len(z))
-    weights = (y - y.mean()) @ z @ axes / len(z) / (variances + RIDGES[:, None])
-    return weights @ axes.T @ ((queries - mean) / spread).T + y.mean()
-
-
-def r_squared(predictions: Tensor, returns: Tensor) -> float:
-    """1 is perfect, and 0 is no better than the mean. NaN if the returns do not vary."""
-    spread = (returns - returns.mean()).square().sum()
-    return (1 - (predictions - returns).square().sum() / spread).item() if spread else torch.nan
+    predictions = held_out_predictions([(x, y[:, None]) for x, y in known])
+    return predictions[:, 0], torch.cat([y for _, y in known])
 
 
 def principal_plane(features: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from rcrl_modules.analysis.representation import Episode, Rows, principal_plane, r_squared
+from rcrl_modules.analysis.representation import Episode, principal_plane
+from rcrl_modules.analysis.ridge import Rows, r_squared
 
 __all__: list[str] = []
 

@@ -7,11 +7,18 @@ from typing import Any
 
 from rcrl_modules.auxiliary.curl import CURL
 from rcrl_modules.auxiliary.rcrl import RCRL
+from rcrl_modules.auxiliary.spr import SPR
+from rcrl_modules.auxiliary.z_learning import ZLearning
 from rcrl_modules.checks import SettingError
 from rcrl_modules.imports import import_object
 from rcrl_modules.protocols import Auxiliary
 
-SHIPPED: dict[str, type[Auxiliary]] = {"rcrl": RCRL, "curl": CURL}
+SHIPPED: dict[str, type[Auxiliary]] = {
+    "rcrl": RCRL,
+    "curl": CURL,
+    "spr": SPR,
+    "z_learning": ZLearning,
+}
 
 
 def find_losses(choice: Any) -> dict[str, Auxiliary]:
@@ -36,6 +43,8 @@ def find_losses(choice: Any) -> dict[str, Auxiliary]:
 
 def title_of(loss: Auxiliary) -> str:
     """For tables."""
+    if loss._title:
+        return loss._title
     squeezed = type(loss).__name__.lower().replace("_", "")
     return type(loss).__name__ if squeezed == loss.name.replace("_", "") else loss.name
 

@@ -124,8 +124,11 @@ class DMCSimulator(Simulator):
     def observe(self) -> np.ndarray:
         if self._render_size:
             return self._render(self._render_size).transpose(2, 0, 1).copy()
+        return self.factors()["state"]
+
+    def factors(self) -> dict[str, np.ndarray]:
         parts = self._time_step.observation.values()
-        return np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)
+        return {"state": np.concatenate([np.ravel(part) for part in parts]).astype(np.float32)}
 
     def picture(self) -> np.ndarray:
         return self._render(256).copy()

@@ -3,9 +3,10 @@
 import math
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,13 @@ class _Gymnasium:
         self.limit = env.spec and env.spec.max_episode_steps
 
     def reset(self, seed: int) -> Any:
-        return self.env.reset(seed=seed)[0]
+        observation, self.info = self.env.reset(seed=seed)
+        return observation
 
-    def step(self, action: torch.Tensor) -> tuple[Any, Any, Any, Any]:
-        return self.env.step(action.numpy()[()])[:4]  # A Discrete action may be a dict's key.
+    def step(self, action: torch.Tensor) -> Sequence[Any]:
+        # [()], since a Discrete action may be a dict's key.
+        *outcome, self.info = self.env.step(action.numpy()[()])
+        return outcome
 
     def render(self) -> np.ndarray | None:
         from gymnasium.error import DependencyNotInstalled
@@ -65,7 +69,7 @@ class _Gymnasium:
 
 
 class _TorchRL:
-    limit = None
+    limit = info = None
 
     def __init__(self, env: EnvBase) -> None:
         if len(env.action_keys) != 1 or len(env.reward_keys) != 1:
@@ -161,6 +165,14 @@ class GymSimulator(Simulator):
                 raise SettingError(f"the environment's {part.name!r} is not finite: {frame}")
         return frames
 
+    def factors(self) -> dict[str, np.ndarray]:
+        info, own = self._env.info or {}, self._observation
+        found = {"state": own} if self._pixels and getattr(own, "ndim", 0) == 1 else {}
+        found |= {name: info[name] for name in ("state", "distractor") if name in info}
+        # Environments also use these names for other things, such as a dict or a label.
+        arrays = {name: np.array(x).ravel() for name, x in found.items() if _is_numbers(x)}
+        return {name: x for name, x in arrays.items() if np.isfinite(x).all()}
+
     def picture(self) -> np.ndarray | None:
         if (picture := self._render()) is not None:
             return np.array(picture)
@@ -255,6 +267,12 @@ def _make_by_id(task: str) -> Any:
 def _is_gymnasium(env: Any, kind: str = "Env") -> bool:
     module, _, name = f"gymnasium.{kind}".rpartition(".")
     return module in sys.modules and isinstance(env, getattr(sys.modules[module], name))
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, Real) for item in value)
+    return isinstance(value, Real) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 def _one_number(reward: Any) -> float:

@@ -30,9 +30,9 @@ class Simulator(ABC):
     """One environment, without stacking. An episode should follow from its seed and its actions."""
 
     spaces: Spaces
-    action_repeat = 1
-    is_repeatable = True  # Whether that is known to hold.
-    blank_history = False  # Before an episode's start: zeros, or else its first frame.
+    action_repeat: int = 1
+    is_repeatable: bool = True  # Whether that is known to hold.
+    blank_history: bool = False  # Before an episode's start: zeros, or else its first frame.
     reward_limit: float | None = None  # Training clips each reward to this.
     largest_reward: float | None = None  # The most that one agent step can earn, where known.
     segment_threshold: float | None = None  # The suite's own, for aux.threshold=null.
@@ -48,6 +48,15 @@ class Simulator(ABC):
     @abstractmethod
     def observe(self) -> np.ndarray | dict[str, Tensor]:
         """The agent's frame, or one for each part: uint8 [C, H, W], or float32 [D]."""
+
+    def frames(self) -> dict[str, Tensor]:
+        """`observe`, always by part."""
+        frame = self.observe()
+        return frame if isinstance(frame, dict) else {WHOLE: torch.from_numpy(frame)}
+
+    def factors(self) -> dict[str, np.ndarray]:
+        """The true "state" and "distractor" behind the frame, as vectors, where they are known."""
+        return {}
 
     def picture(self) -> np.ndarray | None:
         """A frame for people, uint8 [H, W, 3], if there is anything to see."""
@@ -91,7 +100,7 @@ class SimulatorEnv(EnvBase):
         self._frames.extend({k: v.clone() for k, v in f.items()} for f in snapshot["frames"])
         if self.simulator.is_repeatable:
             return True  # Though another machine may render it a little differently.
-        return all(torch.equal(now, self._frames[-1][k]) for k, now in self._observe().items())
+        return all(torch.equal(x, self._frames[-1][k]) for k, x in self.simulator.frames().items())
 
     def _set_seed(self, seed: int | None) -> None:
         self._seed, self._episodes = seed or 0, 0
@@ -100,14 +109,10 @@ class SimulatorEnv(EnvBase):
         self.simulator.reset(derive_seed(self._seed, f"episode {self._episodes}"))
         self._actions = []
 
-    def _observe(self) -> dict[str, Tensor]:
-        frame = self.simulator.observe()
-        return frame if isinstance(frame, dict) else {WHOLE: torch.from_numpy(frame)}
-
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
         self._episodes += 1
         self._start_episode()
-        history = frame = self._observe()
+        history = frame = self.simulator.frames()
         if self.simulator.blank_history:
             history = {name: torch.zeros_like(part) for name, part in frame.items()}
         self._frames.extend([history] * self.simulator.spaces.frame_stack + [frame])
@@ -119,7 +124,7 @@ class SimulatorEnv(EnvBase):
             raise DivergedError(f"the action is {action}")
         self._actions.append(action)
         outcome = self.simulator.step(action)
-        self._frames.append(self._observe())
+        self._frames.append(self.simulator.frames())
         return self._output(outcome)
 
     def _output(self, outcome: Outcome) -> TensorDictBase:

@@ -1,12 +1,13 @@
 """From a task's name, or the user's function, to its simulators."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, check_choice
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, games
+from rcrl_modules.envs.distractors import DISTRACTORS, Distracted, split_distractor
 from rcrl_modules.envs.dmc import DMCSettings, DMCSimulator, dmc_tasks
 from rcrl_modules.envs.gym import PREFIX, GymSettings, GymSimulator, open_env
 from rcrl_modules.envs.read_spaces import read_actions
@@ -26,14 +27,21 @@ NAMED = {"ale_py": ("atari", games), "dm_control": ("dmc", dmc_tasks)}
 
 @dataclass(frozen=True)
 class Task:
-    name: str
+    base: str  # Its name without the distractor.
     suite: str
     source: Source
     discrete: bool
+    distractor: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.base}+{self.distractor}" if self.distractor else self.base
 
     def arguments(self, run: Any) -> dict[str, Any]:
         """Plain values, from which `make_simulator` builds this task as `run` sets it."""
-        arguments = {"suite": self.suite, "task": self.name, "settings": plain(run.env)}
+        arguments = {"suite": self.suite, "task": self.base, "settings": plain(run.env)}
+        if self.distractor:
+            arguments["distractor"] = [self.distractor, run.distractor_strength]
         if self.suite == "dmc":
             size = run.model.image_size * (100 if run.augment == "crop" else 84) // 84
             return arguments | {"render_size": size if run.obs == "pixels" else None}
@@ -44,7 +52,12 @@ class Task:
 
 
 def make_simulator(
-    suite: str, task: str, settings: dict[str, Any], source: Source | None = None, **others: Any
+    suite: str,
+    task: str,
+    settings: dict[str, Any],
+    source: Source | None = None,
+    distractor: tuple[str, float] | None = None,
+    **others: Any,
 ) -> Simulator:
     """`source` stands in for the task of that name."""
     if source is None and suite == "gym" and not is_importable(task):
@@ -53,10 +66,21 @@ def make_simulator(
             "--task path/to/file.py:make_env, or from Python use run.evaluate()"
         )
     schema, simulator = SUITES[suite]
-    return simulator(_imported(source or task), schema(**settings), **others)
+    built = simulator(_imported(source or task), schema(**settings), **others)
+    return Distracted(built, *distractor) if distractor else built
 
 
-def find_task(task: Any) -> Task:
+def find_task(task: Any, distractor: Any = None) -> Task:
+    task, named = split_distractor(task) if isinstance(task, str) else (task, None)
+    if distractor is not None:
+        check_choice("distractor", distractor := str(distractor).lower(), ["none", *DISTRACTORS])
+        if named not in (None, distractor):
+            raise SettingError(f"the task's name has +{named}, and distractor={distractor}")
+        named = None if distractor == "none" else distractor
+    return replace(_find_plain(task), distractor=named)
+
+
+def _find_plain(task: Any) -> Task:
     if isinstance(task, str) and ":" not in task:
         return _find_named(task)
     source = _imported(task)

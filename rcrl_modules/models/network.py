@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from rcrl_modules.encoders import Choice, make_encoder
 from rcrl_modules.encoders.general import width_of
@@ -68,6 +69,18 @@ class ActionEmbedding(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         return features * self.weight.index_select(0, action)
+
+
+def action_vectors(action: Tensor, batch: torch.Size, width: int) -> Tensor:
+    """[*batch, width], from vectors, or one-hot from indices with or without a trailing 1."""
+    if action.shape == (*batch, width) and (width > 1 or action.is_floating_point()):
+        return action.float() if not action.is_floating_point() else action
+    if action.shape not in (batch, (*batch, 1)) or action.is_floating_point():
+        raise ValueError(
+            f"actions must have shape {[*batch, width]}, or be whole numbers of shape {[*batch]}; "
+            f"got {action.dtype} of shape {[*action.shape]}"
+        )
+    return one_hot(action.reshape(batch).long(), width).float()
 
 
 def join_action(features: Tensor, action: Tensor) -> Tensor:

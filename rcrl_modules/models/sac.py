@@ -1,4 +1,4 @@
-"""SAC's networks: the shared encoder, the critics' features, the actor and a critic."""
+"""SAC's networks: the shared encoder, the critics' features, the actor and the critics."""
 
 import math
 from collections import OrderedDict
@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
-from torch.nn.functional import softplus
+from torch.nn.functional import layer_norm, softplus
 
 from rcrl_modules.encoders import Choice, ModelSettings
 from rcrl_modules.encoders.drq import orthogonal
@@ -22,6 +21,10 @@ LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
 class SACArchitecture(ModelSettings):
     features: int = setting(50, 1)  # The width after the linear layer, layer norm and tanh.
     hidden: int = setting(1024, 1)  # Of the two hidden layers in the actor and in each critic.
+    # The actor has that linear layer of its own, as in DrQ. Otherwise it reads the critics'
+    # features, which auxiliary losses train, and the next observation takes one pass less.
+    actor_trunk: bool = True
+    critic_norm: bool = False  # Layer norm on the critics' hidden layers.
 
 
 class SACNetwork(Network):
@@ -40,49 +43,62 @@ class SACNetwork(Network):
     def backbone(self) -> nn.Module:
         return nn.Sequential(OrderedDict(encoder=self.encoder, trunk=self.trunk))
 
+    def gaussian(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        encoded = self.encoder(observation)
+        return self.actor(encoded if self.architecture.actor_trunk else self.trunk(encoded))
+
     def forward(self, observation: Observation) -> Tensor:
         """The mean action, [B, actions]."""
-        return self.actor(self.encoder(observation))[0].tanh()
+        return self.gaussian(observation)[0].tanh()
 
 
 class Actor(nn.Module):
-    """From the encoder's output to a Gaussian's mean and scale, before the tanh."""
+    """Gives a Gaussian's mean and scale, before the tanh."""
 
     def __init__(self, in_features: int, actions: int, architecture: SACArchitecture) -> None:
         super().__init__()
-        self.trunk = _trunk(in_features, architecture.features)
+        has_trunk = architecture.actor_trunk
+        self.trunk = _trunk(in_features, architecture.features) if has_trunk else nn.Identity()
         self.mlp = _mlp(architecture.features, architecture.hidden, 2 * actions)
 
-    def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
-        loc, raw = self.mlp(self.trunk(encoded)).chunk(2, -1)
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        loc, raw = self.mlp(self.trunk(x)).chunk(2, -1)
         log_std = LOG_STD_MIN + (raw.tanh() + 1) * ((LOG_STD_MAX - LOG_STD_MIN) / 2)
         return loc, log_std.exp()
 
 
-class Critic(nn.Module):
+class Critics(nn.Module):
+    """Two MLPs with their weights stacked, so that a layer of both is one product."""
+
     def __init__(self, actions: int, architecture: SACArchitecture) -> None:
         super().__init__()
-        self.mlp = _mlp(architecture.features + actions, architecture.hidden, 1)
+        self.norm = architecture.critic_norm
+        both = [_mlp(architecture.features + actions, architecture.hidden, 1) for _ in range(2)]
+        for number, pair in enumerate(zip(*(mlp[::2] for mlp in both), strict=True)):
+            for name in ("weight", "bias"):
+                stacked = torch.stack([getattr(layer, name) for layer in pair]).detach()
+                self.register_parameter(f"{name}{number}", nn.Parameter(stacked))
 
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        return self.mlp(join_action(features, action))
+    def forward(self, features: Tensor, action: Tensor, *, frozen: bool = False) -> Tensor:
+        """[2, B]. With `frozen`, the weights get no gradient."""
+        x = join_action(features, action).expand(2, -1, -1)
+        for number in range(3):
+            weight, bias = getattr(self, f"weight{number}"), getattr(self, f"bias{number}")
+            if frozen:
+                weight, bias = weight.detach(), bias.detach()
+            if number:
+                x = (layer_norm(x, x.shape[-1:]) if self.norm else x).relu()
+            x = torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+        return x.squeeze(-1)
 
 
-class TanhGaussian(Distribution):
-    """The policy's distribution. TorchRL's TanhNormal checks its bounds on the host each call."""
-
-    has_rsample = True
-
-    def __init__(self, loc: Tensor, scale: Tensor) -> None:
-        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
-        self.loc, self.scale = loc, scale
-
-    def rsample_and_log_prob(self, sample_shape: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
-        noise = torch.randn_like(self.loc.expand(*sample_shape, *self.loc.shape))
-        x = self.loc + self.scale * noise
-        gaussian = -0.5 * noise.square() - self.scale.log() - 0.5 * math.log(2 * math.pi)
-        log_slope = 2 * (math.log(2) - x - softplus(-2 * x))  # log(1 - tanh(x)^2), kept finite
-        return x.tanh(), (gaussian - log_slope).sum(-1)
+def squashed_sample(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """An action and its log-density. TorchRL's TanhNormal checks its bounds on the host."""
+    noise = torch.randn_like(loc)
+    x = loc + scale * noise
+    gaussian = -0.5 * noise.square() - scale.log() - 0.5 * math.log(2 * math.pi)
+    log_slope = 2 * (math.log(2) - x - softplus(-2 * x))  # log(1 - tanh(x)^2), kept finite
+    return x.tanh(), (gaussian - log_slope).sum(-1)
 
 
 def _trunk(in_features: int, features: int) -> nn.Module:
@@ -90,7 +106,7 @@ def _trunk(in_features: int, features: int) -> nn.Module:
     return nn.Sequential(linear, nn.LayerNorm(features), nn.Tanh())
 
 
-def _mlp(in_features: int, hidden: int, out_features: int) -> nn.Module:
+def _mlp(in_features: int, hidden: int, out_features: int) -> nn.Sequential:
     return nn.Sequential(
         orthogonal(nn.Linear(in_features, hidden)),
         nn.ReLU(),

@@ -25,7 +25,8 @@ class JointLoss(LossModule):
     """One loss module, and so one optimiser step, for an RL loss and its auxiliary losses.
 
     The output holds the outputs of all the losses. As in TorchRL's own losses, the only change to
-    the input is the RL loss's priority ("td_error").
+    the input is the RL loss's priority ("td_error"). If that loss writes "value_target", the
+    auxiliary losses can read it.
 
     Args:
         rl_loss: any TorchRL loss that returns a TensorDict. Give it its value estimator and
@@ -138,7 +139,10 @@ class JointLoss(LossModule):
             # A stock auxiliary loss would overwrite, in place, a priority that the input came with.
             shared = priority is tensordict.get(priority_key, None)
             tensordict.set(priority_key, priority.clone() if shared else priority)
+        value_target = rl_batch.get("value_target", None)
         for (name, loss), batch in zip(self.aux_losses.items(), aux_batches, strict=True):
+            if value_target is not None:
+                batch.set("value_target", value_target)
             aux_out = _run(loss, batch)
             if aux_out.shape[: out.ndim] != out.shape:  # Only the RL loss has reduction="none".
                 out.batch_size = []

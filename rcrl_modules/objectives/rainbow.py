@@ -49,6 +49,7 @@ class RainbowLoss(LossModule):
         probabilities, reward, discount = self._future(tensordict)
         loss = -(project(probabilities, reward, discount, support) * taken.log_softmax(-1)).sum(-1)
         tensordict.set("td_error", loss.detach())
+        tensordict.set("value_target", reward + discount * (probabilities @ support))
         if (weight := tensordict.get("priority_weight", None)) is not None:
             loss = loss * weight.view_as(loss) / weight.max()
         if self.counts_clipping:

@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from rcrl_kernels import resolve_backend
+from rcrl_modules.analysis.factors import FactorProbe
 from rcrl_modules.checks import DivergedError, Stopped
 from rcrl_modules.compat import upgrade_checkpoint
 from rcrl_modules.policy import POLICY_FILE, save_policy
@@ -66,6 +67,9 @@ class _Loop:
     def run(self) -> None:
         experiment, budget = self.experiment, self.settings.env_steps
         self._restore()
+        self.factors = FactorProbe(
+            experiment.agent.network, experiment.evaluation_env, self.settings.probe_steps
+        )
         self.timed_from = time.perf_counter(), experiment.env_steps
         with tqdm(
             total=-(-budget // experiment.stride) * experiment.stride,
@@ -126,6 +130,7 @@ class _Loop:
                 "updates": agent.updates,
                 "env_steps_per_second": speed,
                 **agent.probe(experiment.replay.sample_probe(PROBE_PAIRS, generator)),
+                **self.factors(agent.network),
             }
         )
         self.timed_from = time.perf_counter(), experiment.env_steps

@@ -47,7 +47,7 @@ class Plan:
 
     @property
     def weights(self) -> dict[str, float]:
-        shared, task = self.settings.aux.weight, self.task.name
+        shared, task = self.settings.aux.weight, self.task.base
         return {name: shared * loss._weight_on(task) for name, loss in self.losses.items()}
 
     @property
@@ -61,9 +61,13 @@ class Plan:
     def control(self) -> str:
         """Follows the method's name, so that no report takes a control for the method."""
         aux = self.settings.aux
-        on = {"shuffled labels": aux.shuffle_labels, "fixed-length segments": aux.segment_length}
+        on = {
+            "shuffled labels": aux.shuffle_labels
+            and (self.uses_pairs or "z_learning" in self.losses),
+            "fixed-length segments": aux.segment_length and self.uses_pairs,
+        }
         controls = " and ".join(name for name, value in on.items() if value)
-        return f" with {controls}" if controls and self.uses_pairs else ""
+        return f" with {controls}" if controls else ""
 
     @property
     def uses_pairs(self) -> bool:
@@ -99,7 +103,7 @@ class Plan:
 def make_plan(arguments: Mapping[str, Any]) -> Plan:
     """`arguments` are those of `train`. A group's settings may be a dict, or have dotted names."""
     given = dotted(arguments)
-    task = find_task(given["task"])
+    task = find_task(given["task"], given.get("distractor"))
     eval_task = task if given.get("eval_task") is None else find_task(given["eval_task"])
     if eval_task.suite != task.suite:
         raise SettingError(f"eval_task={eval_task.name} is of another suite than {task.name}")
@@ -114,11 +118,16 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
 
     preset = given.get("preset", RunSettings.preset)
     values: dict[str, Any] = {}
-    for layer in presets.layers(task.suite, agent_name(type(agent)), preset, given):
+    implied = {"obs": "state"} if (task.suite, task.distractor) == ("dmc", "noise") else {}
+    for layer in [
+        *presets.layers(task.suite, agent_name(type(agent)), preset, implied | given),
+        implied,
+    ]:
         values |= _current(dotted(layer))
     values |= _current({k: v for k, v in given.items() if k not in ("aux", "agent")})
     values |= {
         "task": task.name,
+        "distractor": task.distractor,
         "aux.name": "_".join(losses) or "none",
         "encoder": plain(given.get("encoder")),
     }
@@ -138,6 +147,8 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     _refuse_unknown(dotted(arguments), set_all(values))
     for key, rule in later.items():
         set_all({key: rule(run)})
+    for loss in losses.values():
+        loss._suit(run)
     plan = Plan(run, task, eval_task, losses, groups, encoder, given)
     _check(plan)
     return plan

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rcrl_modules.envs.distractors import DISTRACTORS
 from rcrl_modules.settings import setting
 
 AUTO = "auto"
@@ -55,11 +56,16 @@ class RunSettings:
     updates_per_step: float = setting(1.0, 0)  # Per agent step. It may be a fraction.
     num_envs: int = setting(1, 1)  # They step in turn, and the agent acts for all at once.
     eval_task: str | None = None  # null: evaluation is on the task itself.
+    # It joins the task's name, as in walker-walk+balls. noise is for states, the rest for images.
+    distractor: str | None = setting(None, choices=[*DISTRACTORS], folder=False)
+    distractor_strength: float = setting(1.0, 0, 10)
     encoder: str | None = None  # null: by the observation and model.convs.
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     aux: AuxSettings = field(default_factory=AuxSettings)
     eval: EvaluationSettings = field(default_factory=EvaluationSettings)
     log_every: int = _how(2000, 1, folder=True)  # env_steps between the rows of metrics.csv.
+    # Steps of random play for state_r2 and distractor_r2 in metrics.csv. 0: none.
+    probe_steps: int = _how(900, 0, 30_000, folder=True)
     logger: str = _how("none", choices=("none", "tensorboard", "wandb"))  # Beside the CSV files.
     checkpoint_every: int = _how(50_000, 1, folder=True)  # In env_steps.
     keep_checkpoints: bool = _how(True)  # false deletes them once the run has finished.

@@ -17,6 +17,7 @@ from rcrl_modules import agents, auxiliary, presets
 from rcrl_modules.checks import SettingError
 from rcrl_modules.compat import RELEASED_NAMES
 from rcrl_modules.envs.atari import find_game
+from rcrl_modules.envs.distractors import split_distractor
 from rcrl_modules.envs.dmc import find_dmc_task
 from rcrl_modules.envs.tasks import SUITES
 from rcrl_modules.settings import dotted, nested, plain
@@ -34,6 +35,7 @@ METHODS = {
         "pixel_sac": {"aux": "none", "obs": "pixels"},
         "curl": {"aux": "curl", "obs": "pixels"},
         "rcrl": {"aux": "rcrl", "obs": "pixels"},
+        "spr": {"aux": "spr", "obs": "pixels"},
         "state_sac": {"aux": "none", "obs": "state"},
     },
     "atari": {
@@ -47,7 +49,7 @@ METHODS = {
 }
 # Hydra's groups. Not files, because Windows cannot check out a folder named "aux".
 GROUPS = {
-    "aux": ["none", *auxiliary.SHIPPED, "rcrl_curl"],
+    "aux": ["none", *auxiliary.SHIPPED, "rcrl_curl", "rcrl_spr"],
     "agent": [],
     "preset": [*presets.PRESETS],
     "obs": ["pixels", "state"],
@@ -73,9 +75,8 @@ def prepare(recipe: str, arguments: list[str]) -> list[str]:
             store.store(name, nested({CHOSEN + group: name}), group=group, package="_global_")
     arguments = [*map(_rewritten, arguments)]
     for match in filter(None, map(OVERRIDE.fullmatch, arguments)):
-        key = match[
-            1
-        ]  # Hydra would refuse a plug-in's settings, and its advice for a typo is wrong.
+        # Hydra would refuse a plug-in's settings, and its advice for a typo is wrong.
+        key = match[1]
         clashes = any(f"{a}.".startswith(f"{b}.") for k in keys for a, b in ((k, key), (key, k)))
         if not (clashes or key.startswith("hydra.") or key in (*GROUPS, "sweep")):
             keys.append(key)
@@ -97,7 +98,8 @@ def train_arguments(recipe: str, config: DictConfig, *, resolve: bool = True) ->
         given[key.removeprefix(CHOSEN)] = given.pop(key)
     if recipe in RECIPES:
         *_, find, task = RECIPES[recipe]
-        given = {"preset": "paper"} | given | {"task": find(str(given.get("task", task)))}
+        task, named = split_distractor(str(given.get("task", task)))
+        given = {"preset": "paper"} | given | {"task": find(task) + (f"+{named}" if named else "")}
     if given.get("task") is None:
         raise NoTaskError("name a task, such as task=gym:Pendulum-v1 or task=walker-walk")
     given["task"] = str(given["task"])

@@ -11,7 +11,7 @@ from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes.config import CHOSEN
 
 # The other parts of the default path spell these out.
-IN_THE_PATH = ("task", "seed", "preset", "obs", "network", "output_root")
+IN_THE_PATH = ("task", "distractor", "seed", "preset", "obs", "network", "output_root")
 NOT_IN_THE_PATH = {"sweep", *marked(RunSettings, "folder")}.difference(IN_THE_PATH)
 
 

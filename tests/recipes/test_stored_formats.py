@@ -11,7 +11,7 @@ import yaml
 from commands import call_main, read_csv
 from rcrl_modules import load_policy
 from rcrl_modules.agents.base import Clock
-from rcrl_modules.compat import earlier_defaults, tensor_name, upgrade_checkpoint
+from rcrl_modules.compat import DROPPED, earlier_defaults, tensor_name, upgrade_checkpoint
 from rcrl_modules.settings import dotted
 from rcrl_modules.storage import FORMAT_VERSION, load_tensors
 from rcrl_modules.training.run_folder import read_config
@@ -71,7 +71,7 @@ def test_version_1_updates_to_the_weights_that_its_own_code_gave(sample):
     moments = {name: each["exp_avg"] for name, each in state["optimizer"].items()}
     for kind, found in (("tensors", thinned(state["tensors"])), ("exp_avg", thinned(moments))):
         expected = {
-            tensor_name(k, is_sac): v for k, v in recorded[kind].items() if k != "loss._shares"
+            tensor_name(k, is_sac): v for k, v in recorded[kind].items() if not k.endswith(DROPPED)
         }
         assert found.keys() == expected.keys()
         for name, value in expected.items():
