@@ -33,7 +33,7 @@ _ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
     "sac": {"env.antialias": False, "model.convs": "drq"}
-    | {"model.actor_trunk": True, "model.critic_norm": False},
+    | {"model.actor_trunk": True, "model.critic_norm": False, "agent.reward_scale": 1.0},
     "rainbow": {"env.sticky_actions": 0.0, "agent.random_warm_up": False},
 }
 # Version 1 named tensors by their attribute paths. The first match counts.

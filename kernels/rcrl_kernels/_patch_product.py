@@ -1,4 +1,4 @@
-"""An encoder's first layer on one CPU thread, read straight from the uint8 images.
+"""An encoder's narrow layers on one CPU thread. The first reads straight from the uint8 images.
 
 The plain way writes megabytes of floats per batch and reads them back. Here one image at a time is
 cast, and stays in the cache.
@@ -20,13 +20,16 @@ from torch.autograd.function import once_differentiable
 from rcrl_kernels._jit import jit
 from rcrl_kernels._pixels import Arrangement
 
-SUMS = 64  # A tile's floats: half of AVX2's registers. One row of outputs is one LLVM vector.
+# A tile's rows, by width. With one row of the matrix, its sums must fit AVX2's 16 registers.
+ROWS = {16: 6, 32: 2}
 
 
 class PatchProduct(torch.autograd.Function):
     """Equals `linear(arrange(images).flatten(0, -2).float(), weight, bias).relu()`.
 
-    `arrange` must cut patches of one shape, and `_pixels.suits_patch_product` must hold.
+    `arrange` must cut patches of one shape, and `_pixels.suits_patch_product` must hold. Images
+    that need a gradient are float32 [B, H, W, C], with as many channels as the output, and their
+    patches list each channel's pixels in turn.
     """
 
     @staticmethod
@@ -38,18 +41,26 @@ class PatchProduct(torch.autograd.Function):
         out = torch.empty(len(images) * len(corners), len(bias))
         arrays = (x.contiguous().numpy(force=True) for x in (pixels, weight.T, bias))
         _kernels(len(bias))[0](*arrays, corners, within, _by_image(out, len(images)))
-        ctx.save_for_backward(pixels, out)
+        ctx.save_for_backward(pixels, out, weight)
+        ctx.shape = images.shape
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (pixels, out), (corners, within) = ctx.saved_tensors, ctx.positions
+        (pixels, out, weight), (corners, within) = ctx.saved_tensors, ctx.positions
         width = out.shape[1]
-        weight, bias = torch.zeros(len(within), width), torch.zeros(width)
-        rows = (_by_image(x.contiguous(), len(pixels)) for x in (out, upstream[0]))
-        _kernels(width)[1](pixels.numpy(), *rows, corners, within, weight.numpy(), bias.numpy())
-        return None, None, weight.T, bias
+        matrix, bias = torch.zeros(len(within), width), torch.zeros(width)
+        taps, images = torch.empty(0, width, width), None
+        if ctx.needs_input_grad[0]:
+            taps = weight.view(width, width, -1).permute(2, 0, 1).contiguous()
+            images = torch.empty(ctx.shape)
+        inputs = [_by_image(x.contiguous(), len(pixels)) for x in (out, upstream[0])]
+        inputs += [corners, within, taps.numpy(force=True)]
+        below = torch.empty(len(pixels), 0, width) if images is None else images.flatten(1, 2)
+        outputs = matrix.numpy(), bias.numpy(), below.numpy()
+        _kernels(width)[1](pixels.numpy(force=True), *inputs, *outputs)
+        return images, None, matrix.T, bias
 
 
 def _by_image(rows: Tensor, images: int) -> np.ndarray:
@@ -71,26 +82,28 @@ def _tile(
     offsets: Any,
     matrix: Any,
     out: Any,
+    places: Any,
     first: Any,
     rows: Any,
     width: Any,
 ) -> Any:
-    """out[i] += sum_j image[starts[i] + offsets[j]] * matrix[j], for `rows` i from `first`.
+    """out[places[i]] += sum_j image[starts[i] + offsets[j]] * matrix[j], for `rows` i from `first`.
 
-    In LLVM code, because Numba would keep the sums in memory.
+    In LLVM code, because Numba would keep the sums in memory. A row of `out` is one vector.
     """
 
     def generate(context: Any, b: Any, signature: Any, values: Any) -> None:
-        image, starts, offsets, matrix, out = (
+        image, starts, offsets, matrix, out, places = (
             context.make_array(kind)(context, b, value)
-            for kind, value in zip(signature.args[:5], values[:5], strict=True)
+            for kind, value in zip(signature.args[:6], values[:6], strict=True)
         )
         row = ir.VectorType(ir.FloatType(), width.literal_value)
         first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, width.literal_value), None)
         matrix_rows, out_rows = (b.bitcast(x.data, row.as_pointer()) for x in (matrix, out))
-        tile = [b.add(values[5], cgutils.intp_t(i)) for i in range(rows.literal_value)]
+        tile = [b.add(values[6], cgutils.intp_t(i)) for i in range(rows.literal_value)]
         origins = [b.gep(image.data, [b.load(b.gep(starts.data, [i]))]) for i in tile]
-        sums = [cgutils.alloca_once_value(b, b.load(b.gep(out_rows, [i]), align=4)) for i in tile]
+        homes = [b.gep(out_rows, [b.load(b.gep(places.data, [i]))]) for i in tile]
+        sums = [cgutils.alloca_once_value(b, b.load(home, align=4)) for home in homes]
         with cgutils.for_range(b, offsets.nitems) as loop:
             offset = b.load(b.gep(offsets.data, [loop.index]))
             factors = b.load(b.gep(matrix_rows, [loop.index]), align=4)
@@ -100,56 +113,76 @@ def _tile(
                 spread = b.shuffle_vector(lanes, lanes, first_lane)
                 product = b.fmul(spread, factors, flags=["contract"])
                 b.store(b.fadd(b.load(total), product, flags=["contract"]), total)
-        for i, total in zip(tile, sums, strict=True):
-            b.store(b.load(total), b.gep(out_rows, [i]), align=4)
+        for home, total in zip(homes, sums, strict=True):
+            b.store(b.load(total), home, align=4)
 
-    return numba.void(image, starts, offsets, matrix, out, first, rows, width), generate
+    return numba.void(image, starts, offsets, matrix, out, places, first, rows, width), generate
 
 
 @numba.njit(inline="always")
 def _add_product(
-    pixels: Any, image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, rows: Any, width: Any
+    image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, places: Any, rows: Any, width: Any
 ) -> None:
-    """`_tile` over all of `starts`. `image` is room for `pixels` as floats."""
-    for position in range(len(image)):
-        image[position] = pixels[position]
+    """`_tile` over all of `starts`."""
     tiled = len(starts) // rows * rows
     for i in range(0, tiled, rows):
-        _tile(image, starts, offsets, matrix, out, i, rows, width)
+        _tile(image, starts, offsets, matrix, out, places, i, rows, width)
     for i in range(tiled, len(starts)):
-        _tile(image, starts, offsets, matrix, out, i, 1, width)
+        _tile(image, starts, offsets, matrix, out, places, i, 1, width)
+
+
+@numba.njit(inline="always")
+def _copy(source: Any, target: Any) -> None:
+    for position in range(len(target)):
+        target[position] = source[position]
 
 
 @cache
 def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
-    rows = SUMS // width
+    rows = ROWS[width]
 
     @jit
     def forward(images: Any, matrix: Any, bias: Any, corners: Any, within: Any, outs: Any) -> None:
-        image = np.empty(images.shape[1], np.float32)
+        image, in_order = np.empty(images.shape[1], np.float32), np.arange(len(corners))
+        start = bias.repeat(len(corners)).reshape(width, -1).T.copy().ravel()
         for number in range(len(images)):
             out, flat = outs[number], outs[number].ravel()
-            for i in range(len(out)):
-                for j in range(width):
-                    out[i, j] = bias[j]
-            _add_product(images[number], image, corners, within, matrix, out, rows, width)
+            _copy(images[number], image)
+            _copy(start, flat)
+            _add_product(image, corners, within, matrix, out, in_order, rows, width)
             for i in range(len(flat)):
                 flat[i] = np.float32(0) if flat[i] < 0 else flat[i]  # NaN stays, as in torch.
 
     @jit
     def backward(
-        images: Any, outs: Any, upstream: Any, corners: Any, within: Any, matrix: Any, bias: Any
+        images: Any,
+        outs: Any,
+        upstream: Any,
+        corners: Any,
+        within: Any,
+        taps: Any,
+        matrix: Any,
+        bias: Any,
+        below: Any,
     ) -> None:
         image, slopes = np.empty(images.shape[1], np.float32), np.empty_like(outs[0])
-        flat = slopes.ravel()
+        flat, total = slopes.ravel(), np.zeros(slopes.size, np.float32)
+        in_order, channels = np.arange(len(within)), np.arange(width)
+        starts = width * np.arange(len(corners))
+        places = (within[: len(taps)].reshape(-1, 1) + corners) // width
         for number in range(len(images)):
             out, given = outs[number].ravel(), upstream[number].ravel()
             for i in range(len(flat)):
                 flat[i] = np.float32(0) if out[i] <= 0 else given[i]
-            for i in range(len(slopes)):
-                for j in range(width):
-                    bias[j] += slopes[i, j]
+            for i in range(len(flat)):
+                total[i] += flat[i]
+            _copy(images[number], image)
             # The forward sum, with the two kinds of position swapped.
-            _add_product(images[number], image, within, corners, slopes, matrix, rows, width)
+            _add_product(image, within, corners, slopes, matrix, in_order, rows, width)
+            gradient = below[number]
+            gradient.fill(0)
+            for tap in range(len(taps)):
+                _add_product(flat, starts, channels, taps[tap], gradient, places[tap], rows, width)
+        bias += total.reshape(-1, width).sum(0)
 
     return forward, backward

@@ -164,8 +164,9 @@ class Agent(ABC):
         trained = [p for p in self.loss.parameters() if p.requires_grad and p not in skipped]
         groups = [{"params": trained}, *([apart] if apart else [])]
         self.optimizer = torch.optim.Adam(groups, fused=True, capturable=run.cudagraphs, **adam)
-        compiled = run.compile and torch.compile(self.loss, fullgraph=True, dynamic=False)
-        self._loss = compiled or self.loss
+        self._loss: Step = self.loss
+        if run.compile:
+            self._loss = torch.compile(self.loss, fullgraph=True, dynamic=False)
 
     def sample(self, replay: FrameReplay) -> TensorDictBase:
         return self.views(replay.sample(self.settings.batch_size))

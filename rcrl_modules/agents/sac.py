@@ -44,6 +44,7 @@ class SACAgent(Agent):
             ("encoded", "encoded") if model.actor_trunk else ("features", "target_features"),
             discount=settings.discount,
             temperature=settings.initial_temperature,
+            reward_scale=settings.reward_scale,
         ).to(self.device)
         self.join(
             sac,
@@ -83,6 +84,7 @@ class SAC(AgentSettings):
     Model = SACArchitecture
     batch_size: int = setting(512, 2)
     lr: float = setting(1e-3, 0)
+    reward_scale: float = setting(1.0, 1e-8)  # Small values are quicker for critics to reach.
     initial_temperature: float = setting(0.1, 1e-8)
     temperature_lr: float = setting(1e-4, 0)
     critic_tau: float = setting(0.01, 0, 1)

@@ -1,5 +1,6 @@
 """The convolutions of CURL and DrQ, for dm_control."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -56,20 +57,21 @@ class PixelConvs(nn.Module):
         self.out_shape = torch.Size([side, side, channels])
 
     def forward(self, images: Tensor) -> Tensor:
-        x = self._first_layer(center_crop(images, self.size))
+        images, weight = center_crop(images, self.size), self._first_weight()
+        if not suits_patch_product(images, len(weight)):
+            x = conv2d(channels_last_floats(images), weight, self.first.bias, self.first.stride)
+            return self._later_layers(x.relu_())
+        x = _patch_product(images, _windows(self.first.stride[0], 2), weight, self.first.bias)
+        if len(weight) > 16:  # PyTorch's own convolutions are as fast from there on.
+            return self._later_layers(x.permute(0, 3, 1, 2))
+        for conv in self.rest:
+            x = _patch_product(x, _windows(conv.stride[0], 1), conv.weight, conv.bias)
+        return x.flatten(1)
+
+    def _later_layers(self, x: Tensor) -> Tensor:
         for conv in self.rest:
             x = conv(x).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)
-
-    def _first_layer(self, images: Tensor) -> Tensor:
-        weight, bias, stride = self._first_weight(), self.first.bias, self.first.stride[0]
-        if not suits_patch_product(images, len(weight)):
-            return conv2d(channels_last_floats(images), weight, bias, stride).relu_()
-        from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
-
-        x = PatchProduct.apply(images, _windows(stride), weight.flatten(1), bias)
-        side = (self.size - 3) // stride + 1
-        return x.view(len(images), side, side, len(weight)).permute(0, 3, 1, 2)
 
     def _first_weight(self) -> Tensor:
         """Scaling and differencing are linear, so they go on the weights, not on every pixel."""
@@ -80,10 +82,24 @@ class PixelConvs(nn.Module):
         return torch.cat([weight[:, :3], weight[:, 3:] - weight[:, :-3]], 1)
 
 
+def _patch_product(x: Tensor, windows: Arrangement, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A convolution and its ReLU: [B, side, side, channels]."""
+    from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
+
+    out = PatchProduct.apply(x, windows, weight.flatten(1), bias)
+    side = math.isqrt(len(out) // len(x))
+    return out.view(len(x), side, side, len(weight))
+
+
 @cache  # `PatchProduct` remembers its positions by the function.
-def _windows(stride: int) -> Arrangement:
-    """[B, C, H, W] -> [B, rows, columns, C * 3 * 3]"""
-    return lambda x: x.unfold(2, 3, stride).unfold(3, 3, stride).movedim(1, 3).flatten(3)
+def _windows(stride: int, rows: int) -> Arrangement:
+    """Images whose rows are at that axis -> [B, rows, columns, C * 3 * 3]"""
+
+    def arrange(x: Tensor) -> Tensor:
+        x = x.movedim(1, 3) if rows == 2 else x
+        return x.unfold(1, 3, stride).unfold(2, 3, stride).flatten(3)
+
+    return arrange
 
 
 def orthogonal(layer: Layer) -> Layer:

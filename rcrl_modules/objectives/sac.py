@@ -31,12 +31,13 @@ class FeatureSACLoss(LossModule):
         *,
         discount: float,
         temperature: float,
+        reward_scale: float = 1.0,
     ) -> None:
         super().__init__()
         self.actor, self.critics, self.actor_keys = actor, critics, actor_keys
         self.target_critics = deepcopy(critics).requires_grad_(False)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(temperature)))
-        self.discount = discount
+        self.discount, self.reward_scale = discount, reward_scale
         after = dict.fromkeys((actor_keys[1], "target_features", "reward", "terminated"))
         own = dict.fromkeys(("features", actor_keys[0], "action", "steps_to_next_obs"))
         self.in_keys = [*own, *(("next", key) for key in after)]
@@ -62,4 +63,4 @@ class FeatureSACLoss(LossModule):
         action, log_prob = squashed_sample(*self.actor(after[self.actor_keys[1]]))
         value = self.target_critics(after["target_features"], action).amin(0) - alpha * log_prob
         discount = self.discount ** batch["steps_to_next_obs"] * ~after["terminated"]
-        return after["reward"][:, 0] + discount[:, 0] * value
+        return self.reward_scale * after["reward"][:, 0] + discount[:, 0] * value

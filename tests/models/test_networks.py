@@ -7,7 +7,7 @@ from rcrl_kernels._pixels import channels_last_floats
 from rcrl_modules.encoders import DataEfficientConvs, PixelConvs
 from rcrl_modules.envs.spaces import Actions, Spaces
 from rcrl_modules.models.rainbow import NoisyLinear, RainbowNetwork
-from rcrl_modules.models.sac import SACArchitecture, TanhGaussian
+from rcrl_modules.models.sac import SACArchitecture, squashed_sample
 from rcrl_recipes.compose import compose_plan
 
 
@@ -35,7 +35,7 @@ def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, st
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     model = SACArchitecture(
         image_size=20,
-        conv_strides=[stride, 1],
+        conv_strides=[stride, 3 - stride, 1],
         conv_channels=channels,
         frame_differences=differences,
         features=1,
@@ -47,7 +47,7 @@ def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, st
     y = torch.cat([old - middle, middle - new, new] if differences else [old, middle, new], 1)
     for conv in (convs.first, *convs.rest):
         y = conv(y).relu()
-    assert y.shape[1:] == (channels, *[7 if stride == 2 else 16] * 2)
+    assert y.shape[1:] == (channels, *[5 if stride == 2 else 6] * 2)
     outputs = convs(x), y.permute(0, 2, 3, 1).flatten(1)
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
     upstream = torch.randn_like(outputs[0])
@@ -57,10 +57,10 @@ def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, st
 
 def test_the_policys_log_probability_matches_torchs():
     loc, scale = torch.randn(50, 3).double(), torch.rand(50, 3).double() + 0.1
-    action, log_prob = TanhGaussian(loc, scale).rsample_and_log_prob()
+    action, log_prob = squashed_sample(loc, scale)
     expected = TransformedDistribution(Normal(loc, scale), TanhTransform()).log_prob(action)
     torch.testing.assert_close(log_prob, expected.sum(-1))
-    assert TanhGaussian(loc + 100, scale).rsample_and_log_prob()[1].isfinite().all()
+    assert squashed_sample(loc + 100, scale)[1].isfinite().all()
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
