@@ -28,7 +28,13 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
 }
 
 # Version 1's settings that an agent's runs lack, with the values that they had in effect.
-_ADDED = {"num_envs": 1, "eval_task": None, "encoder": None, "obs": None, "network": None}
+_ADDED: dict[str, Any] = {
+    "num_envs": 1,
+    "eval_task": None,
+    "encoder": None,
+    "obs": None,
+    "network": None,
+}
 _ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {

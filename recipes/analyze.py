@@ -4,16 +4,20 @@ python recipes/analyze.py RUN_DIR... --out DIR
 """
 
 import argparse
-import csv
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from rcrl_modules.analysis.representation import fresh_episodes, linear_probe
+from rcrl_modules.analysis.factors import FactorProbe
+from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, untrained_network
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
 from rcrl_modules.analysis.ridge import r_squared
 from rcrl_modules.checks import check_range
+from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.policy import Policy
 from rcrl_modules.report.runs import read_metrics, read_run_folder
+from rcrl_modules.training.logs import write_csv
 from rcrl_modules.training.run_folder import read_config
+from rcrl_modules.training.settings import RunSettings
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.stored_run import add_code_arguments, open_run
 
@@ -40,7 +44,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     cosine_figure(curves).savefig(args.out / "cosine.png", dpi=120)
 
-    rows = [["run", "task", "method", "seed", "r2", "r2_untrained"]]
+    rows = []
     for number, (run_dir, config) in enumerate(configs.items(), start=1):
         episodes = fresh_episodes(
             *opened[run_dir],
@@ -55,13 +59,26 @@ def main() -> None:
         trained = r_squared(*probe)
         untrained = r_squared(*linear_probe([e.untrained_embeddings for e in episodes], returns))
         task, method, seed = config["task"], config["method"], config["seed"]
-        rows.append([f"run{number}", task, method, seed, f"{trained:.4f}", f"{untrained:.4f}"])
+        factors = factor_columns(*opened[run_dir], config["probe_steps"] or RunSettings.probe_steps)
+        figures = {"r2": trained, "r2_untrained": untrained} | factors
+        names = {"run": f"run{number}", "task": task, "method": method, "seed": seed}
+        rows.append(names | {name: f"{value:.4f}" for name, value in figures.items()})
         figure = episode_figure(f"{method} on {task}, seed {seed}", episodes, probe, args.horizon)
         figure.savefig(args.out / f"run{number}.png", dpi=120)
         print(f"run{number} ({run_dir}): probe R² {trained:.2f}; untrained network {untrained:.2f}")
-    with (args.out / "probe.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
+        for name in ("state", "distractor"):
+            if (r2 := factors.get(f"{name}_r2")) is not None:
+                print(
+                    f"  {name} R² {r2:.2f}; untrained network {factors[f'{name}_r2_untrained']:.2f}"
+                )
+    write_csv(args.out / "probe.csv", rows, ["run"])
     print(f"The figures and probe.csv are in {args.out}")
+
+
+def factor_columns(policy: Policy, env: SimulatorEnv, steps: int) -> dict[str, float]:
+    probe = FactorProbe(policy.network, env, steps)
+    before = probe(untrained_network(policy))
+    return probe(policy.network) | {f"{name}_untrained": r2 for name, r2 in before.items()}
 
 
 def labels(run_dirs: list[Path]) -> list[str]:

@@ -24,7 +24,7 @@ class FactorProbe:
 
     def __init__(self, network: Network, env: SimulatorEnv, steps: int) -> None:
         size, seeds = steps // GROUPS, (derive_seed(number, "factors") for number in count())
-        observations, factors = [], []
+        observations, factors = [], list[dict[str, np.ndarray]]()
         for group in range(1, GROUPS + 1):
             while len(factors) < group * size:
                 length = min(-(-size // EPISODES_PER_GROUP), group * size - len(factors))

@@ -11,6 +11,7 @@ from rcrl_modules.checks import SettingError
 from rcrl_modules.data.segments import segment_ids
 from rcrl_modules.data.threshold import choose_threshold
 from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.models.network import Network
 from rcrl_modules.policy import Policy
 from rcrl_modules.seeds import derive_seed, own_stream
 from rcrl_modules.training.evaluation import play_episode
@@ -47,6 +48,12 @@ def horizon_returns(rewards: Tensor, terminal: Tensor, horizon: int, discount: f
     return returns
 
 
+def untrained_network(policy: Policy) -> Network:
+    assert policy.untrained is not None
+    with own_stream(0, "untrained network"):
+        return policy.untrained().eval()
+
+
 @torch.no_grad()
 def fresh_episodes(
     policy: Policy,
@@ -60,9 +67,7 @@ def fresh_episodes(
 ) -> list[Episode]:
     """Rewards, segments and terminal steps are as in training."""
     simulator, network = env.simulator, policy.network
-    assert policy.untrained is not None
-    with own_stream(0, "untrained network"):
-        untrained = policy.untrained().eval()
+    untrained = untrained_network(policy)
     threshold = simulator.segment_threshold if threshold is None else threshold
     episodes = []
     for number in range(count):

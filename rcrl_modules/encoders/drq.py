@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +64,7 @@ class PixelConvs(nn.Module):
         x = _patch_product(images, _windows(self.first.stride[0], 2), weight, self.first.bias)
         if len(weight) > 16:  # PyTorch's own convolutions are as fast from there on.
             return self._later_layers(x.permute(0, 3, 1, 2))
-        for conv in self.rest:
+        for conv in cast(list[nn.Conv2d], self.rest):
             x = _patch_product(x, _windows(conv.stride[0], 1), conv.weight, conv.bias)
         return x.flatten(1)
 

@@ -122,7 +122,12 @@ class Balls(Distractor):
         return (rows[:, :, None].square() + columns[:, None].square()).sqrt()
 
 
-DISTRACTORS = {"balls": Balls, "colour": Colour, "camera": Camera, "noise": Noise}
+DISTRACTORS: dict[str, type[Distractor]] = {
+    "balls": Balls,
+    "colour": Colour,
+    "camera": Camera,
+    "noise": Noise,
+}
 
 
 class Distracted(Simulator):

@@ -8,13 +8,15 @@ from rcrl_modules.training.plan import Plan
 
 NEGLIGIBLE_SHARE = 0.01
 PATIENCE_UPDATES = 200
+COLLAPSED = {"feature_spread": 0.01, "feature_rank": 1.5}
+SPREAD_BY_UPDATE = 1000  # An untrained encoder gives similar images nearly one feature vector.
 
 
 def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
     """The warnings that apply now, by cause."""
-    found, latest = {}, metrics[-1]
+    found, latest = _collapse(metrics), metrics[-1]
     if not latest["updates"] or plan.control:  # A control is meant to do little.
-        return {}
+        return found
     share = latest["self_pair_share"] if plan.uses_pairs else 0
     if message := self_pair_warning(share, threshold="aux.threshold"):
         found["self-pairs"] = message
@@ -36,3 +38,13 @@ def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
                 f"trains the encoder. {remedy}"
             )
     return found
+
+
+def _collapse(metrics: list[Row]) -> dict[str, str]:
+    for name, least in COLLAPSED.items() if metrics[-1]["updates"] >= SPREAD_BY_UPDATE else ():
+        if (value := metrics[-1][name]) < least:
+            return {
+                "collapse": f"the features have collapsed ({name} is {value:.2g}), so they hardly "
+                "tell observations apart. If the baseline's do, lower aux.gradient_ratio."
+            }
+    return {}

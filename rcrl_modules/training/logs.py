@@ -3,7 +3,7 @@
 import csv
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -90,7 +90,7 @@ def open_logger(kind: str, run_dir: Path, name: str, config: dict[str, Any]) -> 
     return get_logger(kind, str(run_dir), kind) if kind == "tensorboard" else None
 
 
-def write_csv(path: Path, rows: list[Row], first_columns: list[str]) -> None:
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], first_columns: list[str]) -> None:
     columns = dict.fromkeys([*first_columns, *(column for row in rows for column in row)])
     with replacing(path) as unfinished, unfinished.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(columns), lineterminator="\n")

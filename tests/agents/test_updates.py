@@ -45,7 +45,7 @@ def test_sacs_encoder_learns_from_the_critic_and_auxiliary_losses_never_the_acto
         "convs": list(agent.network.encoder.parameters()),
         "trunk": list(agent.network.trunk.parameters()),
         "actor": list(agent.network.actor.parameters()),
-        "critics": list(sac.qvalue_network_params.parameters()),
+        "critics": list(sac.critics.parameters()),
         "temperature": [sac.log_alpha],
         "discriminator": list(agent.plugs["rcrl"].module.discriminator.parameters()),
         "bilinear": [agent.plugs["curl"].module.bilinear],
@@ -74,13 +74,13 @@ def test_sacs_critic_loss_is_the_squared_error_to_a_plain_target():
     batch["next", "terminated"][:4] = True
     network, after = agent.network, batch["next", "observation"]
 
-    def q_values(parameters, features, action):
+    def q_values(critics, features, action):
         values = []
-        for critic in parameters.unbind(0):
+        for which in (0, 1):
             x = torch.cat([features, action], -1)
-            for layer in "024":
-                x = (x if layer == "0" else x.relu()) @ critic["module", "mlp", layer, "weight"].T
-                x = x + critic["module", "mlp", layer, "bias"]
+            for layer in range(3):
+                x = (x.relu() if layer else x) @ getattr(critics, f"weight{layer}")[which].T
+                x = x + getattr(critics, f"bias{layer}")[which]
             values.append(x[:, 0])
         return torch.stack(values)
 
@@ -88,12 +88,12 @@ def test_sacs_critic_loss_is_the_squared_error_to_a_plain_target():
     loc, scale = network.actor(network.encoder(after))
     raw = (loc + scale * torch.randn_like(loc)).double()
     log_prob = (torch.distributions.Normal(loc, scale).log_prob(raw) + 2 * raw.cosh().log()).sum(-1)
-    value = q_values(sac.target_qvalue_network_params, agent.target(after), raw.tanh().float())
+    value = q_values(sac.target_critics, agent.target(after), raw.tanh().float())
     value = value.min(0).values - sac.log_alpha.exp() * log_prob
     discount = 0.99 ** batch["steps_to_next_obs"][:, 0] * ~batch["next", "terminated"][:, 0]
     target = batch["next", "reward"][:, 0] + discount * value
     features = network.trunk(network.encoder(batch["observation"]))
-    errors = q_values(sac.qvalue_network_params, features, batch["action"]) - target
+    errors = q_values(sac.critics, features, batch["action"]) - target
     torch.manual_seed(1)
     out = agent.loss(batch)
     assert out["loss_qvalue"].item() == pytest.approx(
@@ -120,16 +120,13 @@ def test_sacs_actor_and_targets_move_every_second_update():
     experiment = warmed_up(*SAC, "agent.lr=0.01")
     agent, sac = experiment.agent, experiment.agent.loss.rl_loss
 
-    def critics(parameters):
-        return torch.cat([p.detach().flatten() for p in parameters.values(True, True)])
-
-    old_encoder, old_critics = weights(agent.target), critics(sac.target_qvalue_network_params)
+    old_encoder, old_critics = weights(agent.target), weights(sac.target_critics)
     experiment.step()
     encoder, actor = weights(agent.target), weights(agent.network.actor)
     online = weights(agent.network.backbone())
     torch.testing.assert_close(encoder, 0.95 * old_encoder + 0.05 * online)
-    expected = 0.99 * old_critics + 0.01 * critics(sac.qvalue_network_params)
-    torch.testing.assert_close(critics(sac.target_qvalue_network_params), expected)
+    expected = 0.99 * old_critics + 0.01 * weights(sac.critics)
+    torch.testing.assert_close(weights(sac.target_critics), expected)
     experiment.step()
     assert not torch.equal(weights(agent.network.backbone()), online)
     assert torch.equal(weights(agent.target), encoder)

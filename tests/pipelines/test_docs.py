@@ -7,22 +7,38 @@ import sys
 import pytest
 
 import rcrl_modules
-from commands import ROOT, call_main
+from commands import ROOT, call_main, read_csv
 
 
 def code_in(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
-def test_the_readme_adds_rcrl_to_dqn_in_at_most_ten_lines():
-    code, names = code_in("README.md"), {}
+def test_the_readme_compares_losses_on_ones_own_environment(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(code_in("README.md").replace("env_steps=6_000", 'preset="smoke", env_steps=104'), {})
+    printed = re.findall(r"(?m)^(\w+) -[\d.]+ (runs/\S+)$", capsys.readouterr().out)
+    assert [aux for aux, _ in printed] == ["none", "rcrl", "spr"]
+    assert len({folder for _, folder in printed}) == 3
+
+
+def test_the_call_on_the_page_about_extending(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_in("docs/extending.md"), names := {})
+    assert len(names["scores"]) == 2
+    last = read_csv(names["run"].run_dir / "metrics.csv")[-1]
+    assert float(last["gradient_share_spr"]) == pytest.approx(0.15)
+
+
+def test_a_stock_dqn_takes_rcrl_in_six_lines_and_a_print():
+    code, names = (ROOT / "examples" / "torchrl_pipeline.py").read_text(), {}
     added = [line for line in code.splitlines() if line.endswith("# RCRL")]
-    assert 0 < len(added) <= 10
+    assert len(added) == 7
     exec(code, names)
     assert names["out"]["loss_rcrl"] < 0.2
     assert set(names["out"].keys()) == {"loss", "loss_rcrl"}
 
-    exec(code_in("docs/library.md"), names)  # It continues the README's example.
+    exec(code_in("docs/library.md"), names)  # It continues that example.
     assert names["loss"].gradient_shares["rcrl"] == pytest.approx(0.3)
 
     stock = "\n".join(line for line in code.splitlines()[:-1] if line not in added)
