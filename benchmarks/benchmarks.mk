@@ -1,4 +1,4 @@
-.PHONY: bench bench-store gpu-check results
+.PHONY: bench bench-reference bench-store gpu-check results
 
 BENCH_RUN := runs/bench/run.json
 
@@ -7,6 +7,13 @@ bench: install
 	mkdir -p runs/bench
 	$(BIN)/pytest benchmarks -q --benchmark-quiet --benchmark-json=$(BENCH_RUN) $(BENCH_ARGS)
 	$(BIN)/python -m benchmarks.plot $(BENCH_RUN) runs/bench/pairwise.png
+	$(BIN)/python -m benchmarks.compare $(BENCH_RUN)
+
+# REFERENCE is your own checkout of Kaixhin/Rainbow, which needs opencv-python-headless.
+bench-reference: install
+	@test -f "$(REFERENCE)/agent.py" || { echo "Set REFERENCE to a checkout of Kaixhin/Rainbow"; exit 1; }
+	mkdir -p runs/bench
+	REFERENCE="$(REFERENCE)" $(BIN)/pytest benchmarks/test_reference.py -q --benchmark-quiet --benchmark-json=$(BENCH_RUN)
 	$(BIN)/python -m benchmarks.compare $(BENCH_RUN)
 
 # Makes the last `make bench` the stored ratios for this hardware, and the README's plot.

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.checks import SettingError, check_range, warn
 from rcrl_modules.compat import earlier_defaults
 from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.extras import require
 from rcrl_modules.machine import running_on
+from rcrl_modules.models.precision import allowing_tf32, has_bf16
 from rcrl_modules.policy import Policy, load_policy
 from rcrl_modules.settings import dotted
 from rcrl_modules.training.evaluation import fresh_scores
@@ -98,8 +99,14 @@ def train(
     run = plan.settings
     if run.logger != "none":
         require(run.logger, run.logger)
-    if run.cudagraphs and plan.device.type != "cuda":
-        raise SettingError("cudagraphs=true needs a CUDA device, and this run is on the CPU")
+    for name, is_on in {
+        "cudagraphs=true": run.cudagraphs,
+        "precision=tf32": run.precision == "tf32",
+    }.items():
+        if is_on and plan.device.type != "cuda":
+            raise SettingError(f"{name} needs a CUDA device, and this run is on the CPU")
+    if run.precision == "bf16" and not has_bf16(plan.device):
+        warn("this device has no bf16 instructions, so precision=bf16 is slower than float32")
 
     folder = RunFolder(path, plan.stored, run.resume)
     if is_finished := folder.is_finished:
@@ -107,6 +114,7 @@ def train(
     else:
         with ExitStack() as stack:
             stack.enter_context(running_on(plan.device, run.threads, run.seed))
+            stack.enter_context(allowing_tf32(run.precision))
             experiment = stack.enter_context(closing(Experiment(plan)))
             run_to_budget(experiment, folder, stop or stack.enter_context(_ctrl_c()))
     policy = load_policy(path, encoder=plan.encoder, agent=type(run.agent))

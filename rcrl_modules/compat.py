@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from rcrl_modules.envs.dmc import USUAL_ACTION_REPEAT
 from rcrl_modules.settings import dotted, nested
 
 # Settings that are typed and stored without their loss's name.
@@ -35,7 +36,7 @@ _ADDED: dict[str, Any] = {
     "obs": None,
     "network": None,
 }
-_ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0}
+_ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0, "precision": "float32"}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
     "sac": {"env.antialias": False, "model.convs": "drq"}
@@ -92,7 +93,13 @@ def upgrade_settings(flat: dict[str, Any]) -> dict[str, Any]:
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     if config["format_version"] > 1:
         return config
-    return nested(upgrade_settings(dotted(config))) | {"format_version": 2}
+    config = nested(upgrade_settings(dotted(config))) | {"format_version": 2}
+    if "aux" in config and "env" in config:
+        usual = USUAL_ACTION_REPEAT.get(str(config.get("task")).partition("-")[0], 4)
+        of_suite = (config["env"]["action_repeat"] or usual) * (config["agent"]["name"] == "sac")
+        given = config["aux"]["threshold"]
+        config["segment_threshold"] = float(of_suite if given is None else given)
+    return config
 
 
 def upgrade_policy(content: dict[str, Any]) -> dict[str, Any]:
@@ -105,6 +112,7 @@ def upgrade_policy(content: dict[str, Any]) -> dict[str, Any]:
     return {
         "agent": content["agent"],
         "encoder": None,
+        "folders": [],
         "spaces": {"parts": {"": part}, "actions": actions, "frame_stack": stack},
         "model": content["architecture"],
         "weights": {re.sub(r"^convs\.", "encoder.", k): v for k, v in content["weights"].items()},
@@ -126,6 +134,7 @@ def upgrade_checkpoint(state: dict[str, Any], n_step: int) -> dict[str, Any]:
         "agent": _upgrade_agent(old["learner"]),
         "replay": _upgrade_replay(old["replay"], n_step),
         "generator": old["generator"],
+        "other_generators": None,
         "cuda_generator": old["cuda_generator"],
     }
     return {"format_version": 2, "experiment": experiment, "log": state["log"]}

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.seeds import Streams
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -41,9 +42,10 @@ def running_on(device: torch.device, threads: int | None, seed: int) -> Iterator
         on_gpu = device.type == "cuda"
         if on_gpu:
             stack.enter_context(torch.cuda.device(device))
-        stack.enter_context(torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []))
+            torch.cuda.init()  # So that `Streams` keeps the card's generator too.
         stack.enter_context(torch.enable_grad())
-        torch.default_generator.manual_seed(seed)
+        (streams := Streams()).seed(seed)
+        stack.enter_context(streams.in_use())
         if on_gpu:
             torch.cuda.manual_seed(seed)
         keep_freed_memory()

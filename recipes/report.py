@@ -6,8 +6,6 @@ python recipes/report.py runs --out report
 import argparse
 from pathlib import Path
 
-from rcrl_modules.checks import SettingError, check_range
-from rcrl_modules.extras import require
 from rcrl_recipes.cli import short_errors
 
 
@@ -32,6 +30,10 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="no effect: no figure is random")
     args = parser.parse_args()
+    # Only now, so that --help need not wait for torch.
+    from rcrl_modules.checks import SettingError, check_range
+    from rcrl_modules.extras import require
+
     check_range("--seed", args.seed, 0)
     if args.env_steps is not None:
         check_range("--env-steps", args.env_steps, 1)

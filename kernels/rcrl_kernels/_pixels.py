@@ -32,7 +32,10 @@ def arranged_floats(images: Tensor, arrange: Arrangement) -> Tensor:
 
 def suits_patch_product(images: Tensor, out_channels: int) -> bool:
     """Whether `PatchProduct` can take this first layer. It is here so as not to import Numba."""
-    return is_eager_cpu_bytes(images) and torch.get_num_threads() == 1 and out_channels in (16, 32)
+    if not is_eager_cpu_bytes(images):
+        return False
+    is_plain = torch.get_num_threads() == 1 and not torch.is_autocast_enabled("cpu")
+    return is_plain and out_channels in (16, 32)
 
 
 def channels_last_floats(images: Tensor) -> Tensor:

@@ -34,5 +34,10 @@ def find_agent(choice: Any, discrete: bool) -> AgentSettings:
     return agent
 
 
+def family(kind: type[AgentSettings]) -> str:
+    """Whose presets it follows: a shipped agent's subclass keeps that agent's."""
+    return agent_name(next((base for base in kind.mro() if base in SHIPPED.values()), kind))
+
+
 def agent_name(kind: type[AgentSettings]) -> str:
     return kind.name or kind.__name__.lower()

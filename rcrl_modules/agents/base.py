@@ -24,6 +24,7 @@ from rcrl_modules.encoders import ModelSettings
 from rcrl_modules.envs.spaces import Observation
 from rcrl_modules.models.modes import evaluating
 from rcrl_modules.models.network import ActionEmbedding, Network
+from rcrl_modules.models.precision import lowered
 from rcrl_modules.objectives.joint import JointLoss
 from rcrl_modules.protocols import Host
 from rcrl_modules.seeds import make_generator, own_stream
@@ -174,7 +175,8 @@ class Agent(ABC):
     def descend(self, batch: TensorDictBase, max_gradient_norm: float | None = None) -> TensorDict:
         """One Adam step on the sum of the losses. Returns their outputs, detached."""
         self.optimizer.zero_grad()
-        out = self._loss(batch)
+        with lowered(self.plan.settings.precision, self.device):
+            out = self._loss(batch)
         torch.stack([v for key, v in out.items() if key.startswith("loss")]).sum().backward()
         if max_gradient_norm is not None:
             nn.utils.clip_grad_norm_(self._trained(), max_gradient_norm, foreach=True)
@@ -182,7 +184,7 @@ class Agent(ABC):
         if self.device.type == "cpu" and self.updates % SWEEP_EVERY == 0:
             self._zero_negligible_moments()
         shares = {f"gradient_share_{name}": v for name, v in self.loss.gradient_shares.items()}
-        return TensorDict({key: value.detach() for key, value in out.items()} | shares)
+        return TensorDict({key: value.detach().float() for key, value in out.items()} | shares)
 
     @torch.no_grad()
     def probe(self, pairs: TensorDictBase) -> dict[str, float]:

@@ -128,6 +128,8 @@ class Rainbow(AgentSettings):
     random_warm_up: bool = False  # Otherwise the noisy network acts from the start.
 
     def title(self, losses: str, network: RainbowNetwork, plan: Plan) -> str:
+        if type(self) is not Rainbow:
+            return super().title(losses, network, plan)
         name = str(plan.settings.network)
         is_usual = PUBLISHED_ON.get(losses, "erainbow_sa") == name
         return (

@@ -92,4 +92,6 @@ class SAC(AgentSettings):
     actor_every: int = setting(2, 1)  # Updates per step of the actor, temperature and targets.
 
     def title(self, losses: str, network: SACNetwork, plan: Plan) -> str:
+        if type(self) is not SAC:
+            return super().title(losses, network, plan)
         return losses or "Pixel SAC" if network.spaces.has_images else f"State {losses or 'SAC'}"

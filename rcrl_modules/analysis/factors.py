@@ -34,7 +34,8 @@ class FactorProbe:
                     if not factors[0]:
                         self._targets = {}
                         return
-        names = [name for name in factors[0] if all(name in f for f in factors)] if factors else []
+        first = factors[0] if factors else {}
+        names = [k for k, x in first.items() if all(len(f.get(k, ())) == len(x) for f in factors)]
         stacked = {name: np.stack([f[name] for f in factors]).astype(float) for name in names}
         # A constant has no R², and rounding would give it any.
         varying = {name: x[:, x.std(0) > 1e-6 * np.abs(x).max(0)] for name, x in stacked.items()}

@@ -77,10 +77,14 @@ def _each(choice: Any) -> list[Auxiliary]:
 
 
 def _check_declaration(kind: type) -> None:
-    """Either slip would leave the loss at another weight than its class shows."""
+    """These slips would leave the loss with other settings than its run records."""
     declared = inspect.get_annotations(kind)
-    if set(declared) - {"name"} and "__dataclass_fields__" not in vars(kind):
-        raise SettingError(f"{kind.__name__} has settings, so it needs @dataclass")
+    has_settings = set(declared) - {"name", "_title"} or "__init__" in vars(kind)
+    if has_settings and "__dataclass_fields__" not in vars(kind):
+        raise SettingError(
+            f"{kind.__name__} has settings, so it needs @dataclass and a field for each. Its "
+            "modules belong in `build`"
+        )
     for name in ("weight", "gradient_ratio"):
         if name in vars(kind) and name not in declared:
             raise SettingError(f"{kind.__name__}.{name} needs a type, as in {name}: float = 0.5")

@@ -25,6 +25,7 @@ class Plug(LossModule):
                 f"{type(auxiliary).__name__}.build must return an nn.Module, such as an "
                 f"nn.ModuleDict of several; got a {type(self.module).__name__}"
             )
+        _check_nothing_left_out(auxiliary, self.module, host)
         needs = auxiliary.needs()
         self._future_steps = needs.future_steps
         online = dict.fromkeys(["", *needs.online])
@@ -40,7 +41,11 @@ class Plug(LossModule):
             tensordict = tensordict.copy().set(
                 "future", tensordict["future"][:, : self._future_steps]
             )
-        out = self.auxiliary.loss(self.module, tensordict)
+        try:
+            out = self.auxiliary.loss(self.module, tensordict)
+        except KeyError as error:
+            error.add_note("A batch holds further rows and features only if `needs` asks for them.")
+            raise
         named = out if isinstance(out, Mapping | TensorDictBase) else {"loss": out}
         columns = {self._column(key): self._scalar(key, value) for key, value in named.items()}
         if not any(key.startswith("loss") for key in columns):
@@ -77,6 +82,17 @@ class WithoutGradients(nn.Module):
                 "name their rows in Needs(online=...)"
             )
         return self.backbone(observation)
+
+
+def _check_nothing_left_out(auxiliary: Auxiliary, module: nn.Module, host: Host) -> None:
+    trained = {*module.parameters(), *host.encoder.parameters()}
+    for name, value in vars(auxiliary).items():
+        weights = value.parameters() if isinstance(value, nn.Module) else [value]
+        if any(isinstance(w, Tensor) and w.requires_grad and w not in trained for w in weights):
+            raise SettingError(
+                f"{type(auxiliary).__name__}.{name} would never be trained. Return it from "
+                "`build`, or freeze it with requires_grad_(False)"
+            )
 
 
 def _key(under: str, name: str) -> NestedKey:

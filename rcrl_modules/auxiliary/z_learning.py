@@ -40,8 +40,8 @@ class ZLearning(Auxiliary):
     def loss(self, module: Any, batch: TensorDictBase) -> Tensor:
         terms = []
         for loss, (x, returns) in zip(module.losses, self._examples(module, batch), strict=True):
-            if self._shuffled:  # The rows are in random order, so a neighbour's label is random.
-                returns = returns.roll(2, 0)
+            if self._shuffled:
+                returns = returns[torch.rand_like(returns).argsort()]
             rows = TensorDict(embedding=x, value_target=returns, batch_size=batch.shape)
             terms.append(loss(rows)["loss_z_learning"])
         return torch.stack(terms).mean()
@@ -56,7 +56,9 @@ class ZLearning(Auxiliary):
             if self.action_sequences:
                 actions = action_vectors(future["action"], future.shape, self._actions)
                 x = torch.cat([batch["features"], actions[:, :horizon].flatten(1)], -1)
-            examples.append((x, future["reward"][:, :horizon].sum(1)))
+            # Beyond a time limit, the rewards are taken to go on at their mean.
+            known = (future["valid"] | future["terminated"])[:, :horizon].sum(1)
+            examples.append((x, future["reward"][:, :horizon].sum(1) * (horizon / known)))
         return examples
 
     def _suit(self, run: Any) -> None:

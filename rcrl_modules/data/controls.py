@@ -1,10 +1,10 @@
 """Two controls, which each take one kind of information out of RCRL's labels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
-from torch import Tensor
 
 from rcrl_modules.data.segments import SegmentCounter
 
@@ -15,8 +15,8 @@ class FixedLengthCounter(SegmentCounter):
     def __init__(self, length: int, boundary_keys: Sequence[NestedKey] = ()) -> None:
         super().__init__(length - 1, boundary_keys)
 
-    def _amount(self, reward: Tensor) -> Tensor:
-        return torch.ones_like(reward)
+    def _amount(self, reward: Any) -> Any:
+        return 1
 
 
 def shuffle_positives(batch: TensorDictBase, generator: torch.Generator) -> TensorDictBase:

@@ -1,8 +1,10 @@
 """Cuts trajectories into segments of similar return, while collecting or afterwards."""
 
+import math
 import secrets
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase, unravel_key
@@ -10,10 +12,12 @@ from torch import Tensor
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import Transform
 
-from rcrl_modules.checks import check_finite, check_range, check_trajectories, read_per_row
+from rcrl_modules.checks import check_finite, check_range, check_trajectories, read, read_per_row
 from rcrl_modules.data.time_axis import check_time_dim, time_last
 
 __all__ = ["SegmentCounter", "add_segment_ids", "segment_ids"]
+
+FLAG = "a flag that closes a segment"
 
 
 def segment_ids(
@@ -115,8 +119,20 @@ class SegmentCounter(Transform):
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         reward = read_per_row(next_tensordict, "reward", "one reward per environment")
-        check_finite("reward", reward)
         carried = "the value from env.reset() or the last step"
+        if reward.ndim == 0 and reward.is_cpu and math.isfinite(number := reward.item()):
+            # One environment: Python's numbers are several times as fast as tensors of one.
+            amount = read(tensordict, "segment_reward", carried).item() + self._amount(number)
+            flags = [
+                read(next_tensordict, key, FLAG).item() for key in ("done", *self.boundary_keys)
+            ]
+            ends = amount > self.threshold or any(flags)
+            next_tensordict.set(
+                "segment_id", read(tensordict, "segment_id", carried).view(1) + ends
+            )
+            left = torch.full((1,), 0 if ends else amount, dtype=torch.float64)
+            return next_tensordict.set("segment_reward", left)
+        check_finite("reward", reward)
         total = read_per_row(tensordict, "segment_reward", carried).double() + self._amount(reward)
         closes = (total > self.threshold) | _any_flag(
             next_tensordict, ["done", *self.boundary_keys]
@@ -125,9 +141,9 @@ class SegmentCounter(Transform):
         next_tensordict.set("segment_id", ids.unsqueeze(-1))
         return next_tensordict.set("segment_reward", total.masked_fill(closes, 0).unsqueeze(-1))
 
-    def _amount(self, reward: Tensor) -> Tensor:
+    def _amount(self, reward: Any) -> Any:
         """What one step adds towards the threshold."""
-        return reward.abs()
+        return abs(reward)
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
@@ -204,7 +220,7 @@ def _close_trajectories(done: Tensor, trajectory: Tensor) -> None:
 
 
 def _any_flag(data: TensorDictBase, keys: Sequence[NestedKey]) -> Tensor:
-    flags = [read_per_row(data, key, "a flag that closes a segment").bool() for key in keys]
+    flags = [read_per_row(data, key, FLAG).bool() for key in keys]
     return torch.stack(flags).any(0)
 
 

@@ -1,10 +1,8 @@
 """The user's own environment, from Gymnasium or TorchRL, as a simulator."""
 
 import math
-import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -20,10 +18,12 @@ from rcrl_modules.envs.simulator import Outcome, Simulator
 from rcrl_modules.envs.spaces import WHOLE, Part, Spaces, as_tensor
 from rcrl_modules.extras import require
 from rcrl_modules.imports import import_place
+from rcrl_modules.seeds import Streams
 from rcrl_modules.settings import setting
 
 PREFIX = "gym:"
 RENDER_SIZE = 84
+RESET, STEP = ("observation", "info"), ("observation", "reward", "terminated", "truncated", "info")
 LONGEST_EPISODE = 10_000  # Or a policy that never reaches the goal is evaluated for ever.
 
 
@@ -48,12 +48,12 @@ class _Gymnasium:
         self.limit = env.spec and env.spec.max_episode_steps
 
     def reset(self, seed: int) -> Any:
-        observation, self.info = self.env.reset(seed=seed)
+        observation, self.info = _as_gymnasium(self.env.reset(seed=seed), "reset", RESET)
         return observation
 
     def step(self, action: torch.Tensor) -> Sequence[Any]:
         # [()], since a Discrete action may be a dict's key.
-        *outcome, self.info = self.env.step(action.numpy()[()])
+        *outcome, self.info = _as_gymnasium(self.env.step(action.numpy()[()]), "step", STEP)
         return outcome
 
     def render(self) -> np.ndarray | None:
@@ -99,7 +99,7 @@ class _TorchRL:
 
 
 def open_env(source: str | Callable[[], Any]) -> _Gymnasium | _TorchRL:
-    with _Streams().in_use():
+    with Streams().in_use():
         env = _make_by_id(source) if isinstance(source, str) else source()
     if _is_gymnasium(env, "vector.VectorEnv") or (isinstance(env, EnvBase) and env.batch_size):
         raise SettingError(
@@ -120,11 +120,13 @@ class GymSimulator(Simulator):
 
     def __init__(self, task: str | Callable[[], Any], settings: GymSettings, pixels: bool) -> None:
         self._env, self._settings, self._pixels = open_env(task), settings, pixels
-        self._streams = _Streams()
+        self._streams = Streams()
         self.action_repeat = settings.action_repeat
         fps = getattr(self._env.env, "metadata", {}).get("render_fps") or 30
         self.steps_per_second = fps / self.action_repeat
         self._limit = settings.episode_env_steps or self._env.limit or LONGEST_EPISODE
+        if self._env.limit and self._limit > self._env.limit:
+            self._env.env.set_wrapper_attr("_max_episode_steps", self._limit)
         actions = read_actions(self._env.action_space, settings.action_limit or 1.0)
         if settings.action_limit is None and is_unbounded(self._env.action_space):
             warn("the actions have an infinite bound, which is taken as 1. Set env.action_limit")
@@ -186,7 +188,7 @@ class GymSimulator(Simulator):
         self._env.env.close()
 
     def _render(self) -> np.ndarray | None:
-        with _Streams().in_use():  # A video must not change the episode.
+        with Streams().in_use():  # A video must not change the episode.
             return self._env.render()
 
     def _rendered_part(self) -> dict[str, Part]:
@@ -215,40 +217,10 @@ class GymSimulator(Simulator):
         return parts
 
 
-class _Streams:
-    """An environment's own copy of the global generators, which many draw from, or even seed."""
-
-    def __init__(self) -> None:
-        self._states = self._get()
-
-    def seed(self, seed: int) -> None:
-        with self.in_use():
-            torch.default_generator.manual_seed(seed)
-            np.random.seed(seed)
-            random.seed(seed)
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        outer = self._get()
-        self._set(*self._states)
-        try:
-            yield
-        finally:
-            self._states = self._get()
-            self._set(*outer)
-
-    @staticmethod
-    def _get() -> tuple[Any, ...]:
-        gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-        return torch.get_rng_state(), gpu, np.random.get_state(), random.getstate()
-
-    @staticmethod
-    def _set(cpu: torch.Tensor, gpu: torch.Tensor | None, numpy: Any, python: Any) -> None:
-        torch.set_rng_state(cpu)
-        if gpu is not None:
-            torch.cuda.set_rng_state(gpu)
-        np.random.set_state(numpy)
-        random.setstate(python)
+def _as_gymnasium(values: Any, method: str, names: tuple[str, ...]) -> Any:
+    if not (isinstance(values, tuple | list) and len(values) == len(names)):
+        raise SettingError(f"the environment's {method} must return ({', '.join(names)})")
+    return values
 
 
 def _make_by_id(task: str) -> Any:

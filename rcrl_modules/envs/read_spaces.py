@@ -12,7 +12,7 @@ from rcrl_modules.envs.spaces import Actions, Part
 
 # What TorchRL's transforms add for their own use. A policy must not learn from these by accident.
 BOOKKEEPING = {"step_count", "is_init", "episode_reward", "segment_id", "segment_reward"}
-SMALLEST_GREY_IMAGE = 8  # A smaller matrix of bytes is taken for a table.
+SMALLEST_GREY_IMAGE = 8  # A smaller matrix is taken for a table.
 Leaf = tuple[list[Any], Any]  # A key and its space.
 
 
@@ -89,9 +89,7 @@ def _read_image(part: Part, space: Any, channels: str | None) -> None:
     top = min(high.max(initial=0), 255) if is_bytes else high.max(initial=0)
     if not (top > 0 and (is_bytes or ((low == 0).all() and top in (1, 255)))):
         return
-    if len(shape) not in (3, 4) and not (
-        len(shape) == 2 and is_bytes and min(shape) >= SMALLEST_GREY_IMAGE
-    ):
+    if len(shape) not in (3, 4) and not (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE):
         return
     part.image, part.scale = True, float(255 // top)
     if len(shape) == 2:

@@ -1,6 +1,7 @@
 """One TorchRL environment, with frame stacks and exact snapshots, over any simulator."""
 
 import difflib
+import math
 import re
 from abc import ABC, abstractmethod
 from collections import deque
@@ -69,9 +70,10 @@ class Simulator(ABC):
 class SimulatorEnv(EnvBase):
     """Writes "observation", the last frames joined on their first axis, and "life_lost"."""
 
-    def __init__(self, simulator: Simulator, seed: int = 0) -> None:
+    def __init__(self, simulator: Simulator, seed: int = 0, *, clips_rewards: bool = False) -> None:
         super().__init__()
         self.simulator = simulator
+        self._limit = (clips_rewards and simulator.reward_limit) or math.inf
         self._frames: deque[dict[str, Tensor]] = deque(maxlen=simulator.spaces.frame_stack)
         self._actions: list[np.ndarray] = []
         self._set_seed(seed)
@@ -128,8 +130,10 @@ class SimulatorEnv(EnvBase):
         return self._output(outcome)
 
     def _output(self, outcome: Outcome) -> TensorDictBase:
-        values = outcome._asdict() | {"done": outcome.terminated or outcome.truncated}
-        tensors = {key: torch.tensor([value]) for key, value in values.items()}
+        flags = np.array([*outcome[1:], outcome.terminated or outcome.truncated], bool)[:, None]
+        tensors = dict(zip((*Outcome._fields[1:], "done"), torch.from_numpy(flags), strict=True))
+        reward = np.array([outcome.reward], np.float32).clip(-self._limit, self._limit)
+        tensors["reward"] = torch.from_numpy(reward)
         stacks = {name: torch.cat([f[name] for f in self._frames]) for name in self._frames[0]}
         return TensorDict({**tensors, "observation": join_parts(stacks)})
 

@@ -94,6 +94,10 @@ class Actions:
     dtype: str | None = None
 
     @property
+    def bounds(self) -> tuple[Any, ...]:
+        return self.first, self.low, self.high
+
+    @property
     def spec(self) -> TensorSpec:
         return Categorical(self.count) if self.discrete else Bounded(-1.0, 1.0, (self.count,))
 
@@ -146,7 +150,8 @@ class Spaces:
 
     def suits(self, other: "Spaces") -> bool:
         """Whether one agent can play both."""
-        return (self.shapes, self.actions.spec) == (other.shapes, other.actions.spec)
+        ours, theirs = ((s.shapes, s.actions.spec, s.actions.bounds) for s in (self, other))
+        return ours == theirs
 
     def __str__(self) -> str:
         parts = ", ".join(

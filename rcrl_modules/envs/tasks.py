@@ -13,7 +13,7 @@ from rcrl_modules.envs.gym import PREFIX, GymSettings, GymSimulator, open_env
 from rcrl_modules.envs.read_spaces import read_actions
 from rcrl_modules.envs.simulator import Simulator, match_task
 from rcrl_modules.extras import require
-from rcrl_modules.imports import import_object, is_importable, reference
+from rcrl_modules.imports import import_object, is_importable, name_of, with_details
 from rcrl_modules.settings import plain
 
 Source = str | Callable[[], Any]
@@ -32,6 +32,7 @@ class Task:
     source: Source
     discrete: bool
     distractor: str | None = None
+    limit: int | None = None  # Gymnasium's, on an episode's steps.
 
     @property
     def name(self) -> str:
@@ -94,8 +95,9 @@ def _find_plain(task: Any) -> Task:
         discrete = read_actions(env.action_space, 1.0).discrete
     finally:
         env.env.close()
-    name = task if isinstance(task, str) else reference(task)
-    return Task(env.name if "<lambda>" in name else name, "gym", source, discrete)
+    is_lambda = getattr(task, "__name__", None) == "<lambda>"
+    name = with_details(env.name, task) if is_lambda else name_of(task)
+    return Task(name, "gym", source, discrete, limit=env.limit)
 
 
 def _find_named(name: str) -> Task:

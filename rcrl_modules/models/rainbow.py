@@ -1,6 +1,8 @@
 """Rainbow's networks: noisy layers and the dueling distributional head."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +12,7 @@ from torch.nn.functional import linear
 from rcrl_modules.encoders import NAMES, Choice
 from rcrl_modules.envs.spaces import Observation, Spaces
 from rcrl_modules.models.network import ActionEmbedding, Network
+from rcrl_modules.models.precision import in_float32
 from rcrl_modules.settings import setting
 
 DEFAULT_LIMIT = 10.0
@@ -36,6 +39,7 @@ class NoisyLinear(nn.Module):
 
     noise_in: Tensor
     noise_out: Tensor
+    built: tuple[Tensor, Tensor] | None = None
 
     def __init__(self, in_features: int, out_features: int, noise_scale: float) -> None:
         super().__init__()
@@ -48,6 +52,8 @@ class NoisyLinear(nn.Module):
         self.register_buffer("noise_out", torch.zeros(out_features))
 
     def weight_and_bias(self) -> tuple[Tensor, Tensor]:
+        if self.built is not None:
+            return self.built
         if not self.training:
             return self.weight, self.bias
         noise = self.noise_out[:, None] * self.noise_in
@@ -57,7 +63,7 @@ class NoisyLinear(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and len(x) < 20:
+        if self.training and len(x) < 20 and self.built is None:
             # For the few rows of acting, a second product is cheaper than building the weights.
             noisy = linear(x * self.noise_in, self.weight_sigma, self.bias_sigma)
             return linear(x, self.weight, self.bias).addcmul(noisy, self.noise_out)
@@ -87,31 +93,55 @@ class DuelingHead(nn.Module):
         self.register_buffer("support", torch.linspace(-limit, limit, atoms))
 
     def forward(self, features: Tensor) -> Tensor:
-        value = self.value_out(self.value_hidden(features).relu_())
-        advantage = self._advantage(features)
+        for_value, for_advantage = self.value_hidden(features).relu_(), self._hidden(features)
+        with in_float32(features):
+            value, advantage = self.value_out(for_value.float()), self._out(for_advantage.float())
         return advantage + (value - advantage.mean(1))[:, None]
 
     def best_action(self, features: Tensor) -> Tensor:
-        return (self(features).softmax(-1) @ self.support).argmax(-1)
+        return (self(features).softmax(-1) * self.support).sum(-1).argmax(-1)
+
+    @contextmanager
+    def building_once(self) -> Iterator[None]:
+        """The passes within share their noisy weights."""
+        try:
+            for layer in self._layers():
+                layer.built = layer.weight_and_bias()
+            yield
+        finally:
+            for layer in self._layers():
+                layer.built = None
 
     @torch.no_grad()
     def redraw_noise(self) -> None:
-        layers = [layer for layer in self.children() if isinstance(layer, NoisyLinear)]
-        buffers = [noise for layer in layers for noise in (layer.noise_in, layer.noise_out)]
+        buffers = [noise for layer in self._layers() for noise in (layer.noise_in, layer.noise_out)]
         sizes = [len(buffer) for buffer in buffers]
         normal = torch.randn(sum(sizes), device=self.support.device)
         torch.split_with_sizes_copy(normal.abs().sqrt().copysign(normal), sizes, out=buffers)
 
-    def _advantage(self, features: Tensor) -> Tensor:
-        atoms = len(self.support)
+    def _layers(self) -> list[NoisyLinear]:
+        return [self.value_hidden, self.value_out, self.advantage_hidden, self.advantage_out]
+
+    def _hidden(self, features: Tensor) -> Tensor:
         if self.embedding is None:
-            hidden = self.advantage_hidden(features).relu_()
-            return self.advantage_out(hidden).unflatten(1, (-1, atoms))
+            return self.advantage_hidden(features).relu_()
         pairs = self.embedding.weight[:, None] * features  # [actions, B, D]
-        hidden = self.advantage_hidden(pairs.flatten(0, 1)).relu_().unflatten(0, pairs.shape[:2])
-        weight, bias = self.advantage_out.weight_and_bias()
-        weight, bias = weight.unflatten(0, (-1, atoms)), bias.view(-1, atoms, 1)
-        return bias.baddbmm(weight, hidden.mT).permute(2, 0, 1).contiguous()
+        return self.advantage_hidden(pairs.flatten(0, 1)).relu_().unflatten(0, pairs.shape[:2])
+
+    def _out(self, hidden: Tensor) -> Tensor:
+        atoms, layer = len(self.support), self.advantage_out
+        if self.embedding is None:
+            return layer(hidden).unflatten(1, (-1, atoms))
+
+        def each(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+            return bias.view(-1, atoms, 1).baddbmm(weight.unflatten(0, (-1, atoms)), x.mT)
+
+        if layer.training and hidden.shape[1] == 1:  # As in `NoisyLinear`.
+            noisy = each(layer.weight_sigma, layer.bias_sigma, hidden * layer.noise_in)
+            out = each(layer.weight, layer.bias, hidden) + noisy * layer.noise_out.view_as(noisy)
+        else:
+            out = each(*layer.weight_and_bias(), hidden)
+        return out.permute(2, 0, 1).contiguous()
 
 
 class RainbowNetwork(Network):

@@ -12,6 +12,7 @@ from rcrl_modules.encoders import Choice, ModelSettings
 from rcrl_modules.encoders.drq import orthogonal
 from rcrl_modules.envs.spaces import Observation, Spaces
 from rcrl_modules.models.network import Network, join_action
+from rcrl_modules.models.precision import in_float32
 from rcrl_modules.settings import setting
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
@@ -62,7 +63,11 @@ class Actor(nn.Module):
         self.mlp = _mlp(architecture.features, architecture.hidden, 2 * actions)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        loc, raw = self.mlp(self.trunk(x)).chunk(2, -1)
+        *hidden, last = self.mlp
+        for layer in (self.trunk, *hidden):
+            x = layer(x)
+        with in_float32(x):
+            loc, raw = last(x.float()).chunk(2, -1)
         log_std = LOG_STD_MIN + (raw.tanh() + 1) * ((LOG_STD_MAX - LOG_STD_MIN) / 2)
         return loc, log_std.exp()
 
@@ -81,15 +86,13 @@ class Critics(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor, *, frozen: bool = False) -> Tensor:
         """[2, B]. With `frozen`, the weights get no gradient."""
+        values = [each.detach() if frozen else each for each in self.parameters()]
+        *hidden, (last_weight, last_bias) = zip(values[::2], values[1::2], strict=True)
         x = join_action(features, action).expand(2, -1, -1)
-        for number in range(3):
-            weight, bias = getattr(self, f"weight{number}"), getattr(self, f"bias{number}")
-            if frozen:
-                weight, bias = weight.detach(), bias.detach()
-            if number:
-                x = (layer_norm(x, x.shape[-1:]) if self.norm else x).relu()
+        for weight, bias in hidden:
             x = torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
-        return x.squeeze(-1)
+            x = (layer_norm(x, x.shape[-1:]) if self.norm else x).relu()
+        return (x * last_weight).sum(-1) + last_bias  # No matrix product, so always in float32.
 
 
 def squashed_sample(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

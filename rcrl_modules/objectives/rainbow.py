@@ -19,8 +19,8 @@ def project(probabilities: Tensor, reward: Tensor, discount: Tensor, support: Te
     """
     shifted = (reward[:, None] + discount[:, None] * support).clamp(support[0], support[-1])
     spacing = (support[-1] - support[0]) / (len(support) - 1)
-    nearness = (spacing - (shifted[:, :, None] - support).abs()).relu()
-    return (probabilities[:, :, None] * nearness).sum(1) / spacing
+    nearness = (shifted[:, :, None] - support).abs_().neg_().add_(spacing).relu_()
+    return nearness.mul_(probabilities[:, :, None]).sum(1) / spacing
 
 
 class RainbowLoss(LossModule):
@@ -44,12 +44,13 @@ class RainbowLoss(LossModule):
         self.out_keys = ["loss_rainbow"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        taken = _of_action(self.head(tensordict["features"]), tensordict["action"])
         support, out = self.head.support, {}
-        probabilities, reward, discount = self._future(tensordict)
+        with self.head.building_once():
+            taken = _of_action(self.head(tensordict["features"]), tensordict["action"])
+            probabilities, reward, discount = self._future(tensordict)
         loss = -(project(probabilities, reward, discount, support) * taken.log_softmax(-1)).sum(-1)
         tensordict.set("td_error", loss.detach())
-        tensordict.set("value_target", reward + discount * (probabilities @ support))
+        tensordict.set("value_target", reward + discount * (probabilities * support).sum(-1))
         if (weight := tensordict.get("priority_weight", None)) is not None:
             loss = loss * weight.view_as(loss) / weight.max()
         if self.counts_clipping:

@@ -111,6 +111,8 @@ class SPRLoss(LossModule):
         for action in actions.to(latent.dtype).unbind(1):
             rolled.append(latent := latent + self.transition(torch.cat([latent, action], -1)))
         predicted, count = torch.stack(rolled, 1), valid.sum(1)
+        if not self.every_step:
+            _check_reach(tensordict, count)
 
         def mean_over_valid(errors: Tensor) -> Tensor:
             return errors.where(valid, 0).sum(1) / count.clamp_min(1)
@@ -167,6 +169,16 @@ class SPRLoss(LossModule):
         if self.distance == "squared":
             return (predicted - target.detach()).square().mean(-1)
         return 1 - (normalize(predicted, dim=-1) * normalize(target.detach(), dim=-1)).sum(-1)
+
+
+def _check_reach(batch: TensorDictBase, count: Tensor) -> None:
+    steps = batch.get("steps_to_next_obs", None)
+    can_look = count.is_cpu and not torch.compiler.is_compiling()  # Elsewhere it would stall.
+    if steps is not None and can_look and not torch.equal(steps.flatten().long(), count):
+        raise ValueError(
+            "'next' is not as many steps ahead ('steps_to_next_obs') as SPRLoss has actions for. "
+            "Give it steps=n and each row's next n actions under 'future', or one-step transitions"
+        )
 
 
 def _mlp(in_features: int, hidden: int, out_features: int) -> nn.Module:

@@ -28,7 +28,8 @@ class ZLearningLoss(LossModule):
 
     Reads "embedding" and "value_target", and writes "loss_z_learning", a mean over the batch. The
     bins are the batch's own quantiles, so there is no range to set. Each even row is scored with
-    each odd row, in one kernel, so no row meets itself.
+    each odd row, in one kernel, so no row meets itself. A batch whose returns all share one bin has
+    a loss of 0.
 
     Args:
         discriminator: its `in_features` is the embedding's width.
@@ -47,7 +48,7 @@ class ZLearningLoss(LossModule):
 
         Attributes:
             embedding: the state-action embedding, [..., D].
-            value_target: any return, [...] or [..., 1]. TorchRL's value estimators write this one.
+            value_target: any return, [...] or [..., 1]. TorchRL's GAE writes this one.
         """
 
         embedding: NestedKey = "embedding"
@@ -88,5 +89,7 @@ class ZLearningLoss(LossModule):
         x = read_vectors(rows, keys.embedding, self.discriminator.in_features, "an embedding")
         labels = quantile_bins(returns.contiguous(), self.bins)
         loss = self.discriminator.contrastive_loss(x[::2], x[1::2], labels[::2], labels[1::2])
+        # With one bin the labels say only that all rows are alike, which would collapse them.
+        loss = loss * (labels != labels[0]).any()
         # A return that is not finite has a rank like any other, so the loss has to show it.
         return TensorDict({"loss_z_learning": loss.mean() + (0 * returns).sum().to(loss.dtype)})

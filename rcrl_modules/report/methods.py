@@ -130,12 +130,21 @@ def _split(runs: list[Run], traits: list[str]) -> Iterator[tuple[list[str], list
 def _values(runs: list[Run], trait: str) -> list[Any]:
     if trait in ("kind", "preset"):
         return [getattr(run, trait) for run in runs]
+    if trait == "aux.threshold" and _same_in_effect(runs):
+        return [None] * len(runs)
     if trait != "budget":
         return [(run.settings or {}).get(trait) for run in runs]
     # A run folder states its budget, and so does --env-steps.
     if any(run.settings is not None or run.is_near_budget for run in runs):
         return [run.budget for run in runs]
     return shared_budgets(runs)
+
+
+def _same_in_effect(runs: list[Run]) -> bool:
+    """Whether the two rules for a threshold, auto and null, have come to the same on each task."""
+    rules = {(run.settings or {}).get("aux.threshold") for run in runs}
+    found = {(run.task, run.threshold) for run in runs}
+    return rules <= {None, "auto"} and len(found) == len({run.task for run in runs})
 
 
 def _label(trait: str, value: Any) -> str:

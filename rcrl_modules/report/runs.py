@@ -35,6 +35,7 @@ class Run:
     budget: int | None = None
     preset: str | None = None
     settings: dict[str, Any] | None = None
+    threshold: float | None = None  # Of the segments, as it was in effect.
     is_near_budget: bool = False  # No evaluation falls on the budget, but the last stands for it.
 
     @property
@@ -80,6 +81,7 @@ def read_run_folder(folder: Path) -> Run:
         kind=RUN_FOLDERS,
         budget=config["env_steps"],
         preset=config["preset"],
+        threshold=config.get("segment_threshold") if settings.get("aux.name") != "none" else None,
         settings={k: str(v) if isinstance(v, list) else v for k, v in settings.items()},
     )
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 from torch import Tensor
-from torchrl.envs import Compose, EnvBase, RewardClipping
 
 from rcrl_modules.agents import SHIPPED, agent_name
 from rcrl_modules.agents.base import Clock
@@ -18,9 +17,9 @@ from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.data.segments import SegmentCounter
 from rcrl_modules.data.threshold import choose_threshold, cut_segments
 from rcrl_modules.envs.simulator import Simulator, SimulatorEnv
-from rcrl_modules.imports import reference
+from rcrl_modules.imports import folder_of, reference
 from rcrl_modules.policy import Policy
-from rcrl_modules.seeds import derive_seed, make_generator
+from rcrl_modules.seeds import derive_seed, make_generator, other_streams, set_other_streams
 from rcrl_modules.settings import plain
 from rcrl_modules.training.plan import Plan
 from rcrl_modules.training.settings import AUTO
@@ -51,7 +50,10 @@ class Experiment:
         self.threshold = None if threshold in (None, AUTO) else float(threshold)
         seeds = [run.seed, *(derive_seed(run.seed, f"env {n}") for n in range(1, run.num_envs))]
         self._counters = [self._make_counter() for _ in simulators]
-        self.envs = [*map(_training_env, simulators, seeds, self._counters)]
+        self.envs = [
+            SimulatorEnv(simulator, seed, clips_rewards=True).append_transform(counter)
+            for simulator, seed, counter in zip(simulators, seeds, self._counters, strict=True)
+        ]
 
         network = run.agent.Network(spaces, run.model, plan.encoder)
         self.agent = run.agent.Agent(network, plan)
@@ -85,7 +87,7 @@ class Experiment:
     def policy(self) -> Policy:
         plan, run, network = self.plan, self.plan.settings, self.agent.network
         is_ours = type(run.agent) in SHIPPED.values()
-        description = {
+        description: dict[str, Any] = {
             "agent": agent_name(type(run.agent)) if is_ours else reference(type(run.agent)),
             "encoder": run.encoder,
             "spaces": plain(network.spaces),
@@ -93,6 +95,8 @@ class Experiment:
             "simulator": plan.task.arguments(run),
             "evaluation_simulator": plan.eval_task.arguments(run),
         }
+        names = plan.task.base, plan.eval_task.base, run.encoder, description["agent"]
+        description["folders"] = [*dict.fromkeys(filter(None, map(folder_of, names)))]
         return Policy(network, description)
 
     def step(self) -> list[dict[str, Tensor]]:
@@ -101,10 +105,8 @@ class Experiment:
         actions = self.agent.act(
             torch.stack([rows["observation"] for rows in self._current]), before
         )
-        for number, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
-            current = self._current[number].set("action", action)
-            step, self._current[number] = env.step_and_maybe_reset(current)
-            self.replay.add(step, number)
+        for number, action in enumerate(actions.unbind()):
+            self._play(number, action)
         self.agent_steps += len(self.envs)
         after = self._clock()
         if before.warming_up and not after.warming_up:
@@ -125,6 +127,7 @@ class Experiment:
             "agent": self.agent.state_dict(),
             "replay": self.replay.state_dict(),
             "generator": torch.get_rng_state(),
+            "other_generators": plain(other_streams()),
             "cuda_generator": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
 
@@ -145,8 +148,17 @@ class Experiment:
                 "episode starts, and this resume is not exact"
             )
         torch.set_rng_state(state["generator"])
+        if state["other_generators"] is not None:
+            set_other_streams(*state["other_generators"])
         if self.plan.device.type == "cuda" and state["cuda_generator"] is not None:
             torch.cuda.set_rng_state(state["cuda_generator"], self.plan.device)
+
+    def _play(self, number: int, action: Tensor) -> None:
+        """TorchRL's `step_and_maybe_reset`, without the checks that cost more than an emulator."""
+        env, step = self.envs[number], self._current[number].set("action", action)
+        after = self._counters[number]._step(step, env.base_env._step(step))
+        self.replay.add(step.set("next", after), number)
+        self._current[number] = env.reset() if after["done"] else after
 
     def _make_counter(self) -> SegmentCounter:
         if (length := self.plan.settings.aux.segment_length) is not None:
@@ -184,18 +196,12 @@ class Experiment:
         return int((agent_steps - run.learning_starts) * run.updates_per_step)
 
 
-def _training_env(simulator: Simulator, seed: int, counter: SegmentCounter) -> EnvBase:
-    env, limit = SimulatorEnv(simulator, seed), simulator.reward_limit
-    return env.append_transform(
-        Compose(RewardClipping(-limit, limit), counter) if limit else counter
-    )
-
-
 def _check_spaces(plan: Plan, training: Simulator, evaluation: Simulator) -> None:
     ours, theirs = training.spaces, evaluation.spaces
     if not ours.suits(theirs):
         raise SettingError(
-            f"eval_task must observe and act as the task does ({ours}), and it has {theirs}"
+            f"eval_task must observe and act as the task does, within the same bounds ({ours}), "
+            f"and it has {theirs}"
         )
     for name, loss in plan.losses.items() if not ours.has_images else ():
         if None in loss.needs().views.values():

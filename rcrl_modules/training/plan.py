@@ -13,11 +13,12 @@ from typing import Any
 import torch
 
 from rcrl_modules import auxiliary, presets
-from rcrl_modules.agents import agent_name, find_agent
+from rcrl_modules.agents import agent_name, family, find_agent
 from rcrl_modules.checks import SettingError
 from rcrl_modules.compat import RELEASED_NAMES
 from rcrl_modules.encoders import Choice, find_encoder
 from rcrl_modules.envs.tasks import SUITES, Task, find_task
+from rcrl_modules.imports import name_of
 from rcrl_modules.machine import find_device
 from rcrl_modules.protocols import Auxiliary, Needs
 from rcrl_modules.settings import dotted, fill, marked, nested, plain
@@ -120,16 +121,18 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     values: dict[str, Any] = {}
     implied = {"obs": "state"} if (task.suite, task.distractor) == ("dmc", "noise") else {}
     for layer in [
-        *presets.layers(task.suite, agent_name(type(agent)), preset, implied | given),
+        *presets.layers(task.suite, family(type(agent)), preset, implied | given),
         implied,
     ]:
         values |= _current(dotted(layer))
+    if task.limit and (cut := values.get("env.episode_env_steps")):  # A preset only shortens.
+        values["env.episode_env_steps"] = min(cut, task.limit)
     values |= _current({k: v for k, v in given.items() if k not in ("aux", "agent")})
     values |= {
         "task": task.name,
         "distractor": task.distractor,
         "aux.name": "_".join(losses) or "none",
-        "encoder": plain(given.get("encoder")),
+        "encoder": None if encoder is None else name_of(given["encoder"]),
     }
     values["eval_task"] = None if eval_task is task else eval_task.name
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from rcrl_modules.envs.distractors import DISTRACTORS
+from rcrl_modules.models.precision import PRECISIONS
 from rcrl_modules.settings import setting
 
 AUTO = "auto"
@@ -74,6 +75,7 @@ class RunSettings:
     resume: bool | str = _how(False)  # true continues the run; auto also starts it if need be.
     device: str = _how(AUTO)  # cpu, cuda or cuda:N. auto takes a GPU if there is one.
     threads: int | None = _how(None, 1)  # null: PyTorch's choice, divided among a sweep's jobs.
+    precision: str = setting("float32", choices=PRECISIONS)  # Of an update's matrix products.
     compile: bool = _how(False)  # torch.compile the loss.
     cudagraphs: bool = _how(False)  # Capture each update as a CUDA graph.
     # pixels: what the task renders. state: dm_control's states. null: the task's own.

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rcrl_modules.checks import SettingError
-
 
 @contextmanager
 def short_errors() -> Iterator[None]:
     """Turns the failures that a user can mend into one line and a non-zero exit."""
     try:
         yield
-    except (SettingError, OSError) as error:
+    except (ValueError, OSError) as error:
+        from rcrl_modules.checks import SettingError  # Late, since it takes seconds to load torch.
+
+        if not isinstance(error, SettingError | OSError):
+            raise
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

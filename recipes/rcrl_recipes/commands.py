@@ -3,7 +3,6 @@
 import sys
 from importlib import import_module
 
-from rcrl_modules.extras import require
 from rcrl_recipes.cli import short_errors
 
 PLOT = ("matplotlib", "yaml")
@@ -32,7 +31,7 @@ def analyze() -> None:
 
 
 def report() -> None:
-    _run("report", "plot", *PLOT)
+    import_module("rcrl_recipes.scripts.report").main()  # It checks after --help, without torch.
 
 
 def z_learning() -> None:
@@ -41,9 +40,12 @@ def z_learning() -> None:
 
 def _run(script: str, extra: str, *modules: str) -> None:
     with short_errors():
+        from rcrl_modules.extras import require
+
         require(extra, *modules)
         for name in LAUNCHERS:  # Hydra would only say that there is no such launcher.
-            if any(argument.startswith(f"hydra/launcher={name}") for argument in sys.argv):
+            starts = (f"hydra/launcher={name}", *["runs_per_gpu="] * (name == "joblib"))
+            if any(argument.startswith(starts) for argument in sys.argv):
                 require("sweeps", "hydra_plugins")
                 require("sweeps", f"hydra_plugins.hydra_{name}_launcher")
         main = import_module(f"rcrl_recipes.scripts.{script}").main

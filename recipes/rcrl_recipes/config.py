@@ -78,10 +78,16 @@ def prepare(recipe: str, arguments: list[str]) -> list[str]:
         # Hydra would refuse a plug-in's settings, and its advice for a typo is wrong.
         key = match[1]
         clashes = any(f"{a}.".startswith(f"{b}.") for k in keys for a, b in ((k, key), (key, k)))
-        if not (clashes or key.startswith("hydra.") or key in (*GROUPS, "sweep")):
+        if not (clashes or key.startswith("hydra.") or key in (*GROUPS, "sweep", "runs_per_gpu")):
             keys.append(key)
     values = {key: f"{UNSET}{recipe},{key}}}" for key in keys}
-    store.store("settings", nested(values | {"run_dir": None, "output_root": "runs"}))
+    own = {"run_dir": None, "output_root": "runs", "runs_per_gpu": None}
+    store.store("settings", nested(values | own))
+    given = {argument.partition("=")[0] for argument in arguments if not argument.endswith("=null")}
+    if "runs_per_gpu" in given:  # It implies a sweep, and joblib unless a launcher is named.
+        implied = {"hydra.mode": "MULTIRUN", "hydra/launcher": "joblib"}
+        place = next(n for n, argument in enumerate(arguments) if "runs_per_gpu=" in argument)
+        arguments[place:place] = [f"{k}={v}" for k, v in implied.items() if k not in given]
     shows_config = any(re.match(r"-h$|-c$|--help|--cfg", argument) for argument in arguments)
     return arguments + ["--resolve"] * (shows_config and "--resolve" not in arguments)
 
@@ -94,6 +100,7 @@ def train_arguments(recipe: str, config: DictConfig, *, resolve: bool = True) ->
             given[key] = value
         elif resolve and not str(value).startswith(UNSET):
             given[key] = _select(config, key)
+    given.pop("runs_per_gpu", None)  # The sweep's own.
     for key in [key for key in given if key.startswith(CHOSEN)]:
         given[key.removeprefix(CHOSEN)] = given.pop(key)
     if recipe in RECIPES:

@@ -12,7 +12,7 @@ from rcrl_recipes.config import CHOSEN
 
 # The other parts of the default path spell these out.
 IN_THE_PATH = ("task", "distractor", "seed", "preset", "obs", "network", "output_root")
-NOT_IN_THE_PATH = {"sweep", *marked(RunSettings, "folder")}.difference(IN_THE_PATH)
+NOT_IN_THE_PATH = {"sweep", "runs_per_gpu", *marked(RunSettings, "folder")}.difference(IN_THE_PATH)
 
 
 def read_overrides(overrides: Iterable[str]) -> dict[str, list[str]]:

@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 
 import hydra
 import torch
@@ -17,8 +18,9 @@ from rcrl_modules.training.plan import make_plan
 from rcrl_recipes.cli import import_from_here, short_errors
 from rcrl_recipes.config import prepare, train_arguments
 from rcrl_recipes.folders import read_overrides
+from rcrl_recipes.gpus import own_gpu
 from rcrl_recipes.job import run_job
-from rcrl_recipes.ledger import State
+from rcrl_recipes.ledger import Ledger, State
 from rcrl_recipes.signals import StopRequest, stop_when
 from rcrl_recipes.threads import usable_threads
 
@@ -49,8 +51,11 @@ def _run(
     recipe: str, config: DictConfig, hydra: HydraConf, stop: StopRequest, threads: int | None
 ) -> State:
     arguments = train_arguments(recipe, config)
+    if hydra.mode == RunMode.MULTIRUN and (gpus := Ledger(hydra.sweep.dir).plan.gpus):
+        arguments["device"] = own_gpu(Path(hydra.sweep.dir), gpus)
     plan = make_plan(arguments)
     spelt = {key: value for key, (value,) in read_overrides(hydra.overrides.task).items()}
+    spelt.pop("runs_per_gpu", None)
     arguments["run_dir"] = plan.folder(spelt)
     if hydra.mode == RunMode.MULTIRUN:
         arguments["resume"] = "auto"

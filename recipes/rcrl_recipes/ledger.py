@@ -14,6 +14,7 @@ class Plan:
     runs: int
     swept: list[str]  # The keys that tell the runs apart.
     threads: int | None  # Each run's share of this machine. None where the runs are elsewhere.
+    gpus: int = 0  # The cards to spread the runs over, with runs_per_gpu.
 
 
 @dataclass

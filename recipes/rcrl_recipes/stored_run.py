@@ -1,6 +1,7 @@
 """The policy and the environment of a run folder, for the commands that play it."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from rcrl_modules.checks import SettingError
@@ -28,6 +29,7 @@ def open_run(
         )
     import_from_here()
     content, code = read_policy_file(run_dir), {}
+    sys.path += [folder for folder in content["folders"] if folder not in sys.path]
     for name in ("encoder", "agent"):
         stored = content[name] if ":" in (content[name] or "") else None
         code[name] = stored and (getattr(args, name) or stored)

@@ -12,15 +12,19 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, NoReturn, cast
 
+import torch
 from hydra.core.utils import env_override
 from hydra.errors import CompactHydraException, HydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.machine import find_device
+from rcrl_modules.settings import convert
 from rcrl_recipes import slurm
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.folders import check_one_folder_each, read_overrides
+from rcrl_recipes.gpus import shared_gpus
 from rcrl_recipes.ledger import Ledger, Plan
 from rcrl_recipes.signals import POLL_SECONDS, STOP_SIGNALS
 from rcrl_recipes.threads import share_of_threads
@@ -47,6 +51,9 @@ class SweepCallback(Callback):
             hydra.overrides.hydra.append(f"hydra.sweep.dir='{self._ledger.path}'")
         print(f"Sweep of {plan.runs} runs. Its records are in {self._ledger.path}", flush=True)
         self._take_over()
+        if plan.gpus:
+            with short_errors():
+                self._undo.enter_context(shared_gpus())
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         self._undo.close()
@@ -68,8 +75,25 @@ class SweepCallback(Callback):
                 "Slurm's srun is not on this machine. hydra/launcher=joblib runs a sweep here"
             )
         runs = prod(map(len, axes.values()))
+        gpus = self._gpus(config, axes)
         threads = None if self._on_slurm else share_of_threads(self._runs_at_once(config, runs))
-        return Plan(runs, [key for key, values in axes.items() if len(values) > 1], threads)
+        return Plan(runs, [key for key, values in axes.items() if len(values) > 1], threads, gpus)
+
+    def _gpus(self, config: DictConfig, axes: dict[str, list[str]]) -> int:
+        if config.runs_per_gpu is None:
+            return 0
+        check_range("runs_per_gpu", each := convert("runs_per_gpu", config.runs_per_gpu, int), 1)
+        if self._launcher != "joblib":
+            raise SettingError(
+                "runs_per_gpu shares this machine's cards, through hydra/launcher=joblib. On "
+                "Slurm, run that sweep inside one job, or ask for hydra.launcher.gres=shard:1"
+            )
+        if "device" in axes:
+            raise SettingError("runs_per_gpu chooses the device. CUDA_VISIBLE_DEVICES limits it")
+        find_device("cuda")
+        with read_write(config.hydra):
+            config.hydra.launcher.n_jobs = each * torch.cuda.device_count()
+        return torch.cuda.device_count()
 
     def _runs_at_once(self, config: DictConfig, runs: int) -> int:
         if self._launcher != "joblib":

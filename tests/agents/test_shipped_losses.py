@@ -48,26 +48,42 @@ def test_sprs_last_valid_step_is_the_one_that_next_shows(actions):
     assert set(batch["steps_to_next_obs"].flatten().tolist()) == {1, 2, 3}
 
 
-@AGENTS
-@pytest.mark.parametrize("shuffled", [False, True])
-def test_z_learnings_labels_come_from_each_horizons_rewards(actions, shuffled, monkeypatch):
-    own = {"horizons": [1, 4], "action_sequences": True}
-    settings = {"aux": "z_learning", "aux.z_learning": own, "aux.shuffle_labels": shuffled}
-    experiment, seen = warmed_up(actions, settings), []
-    real = z_learning.quantile_bins
+def labelled_returns(experiment, batch, monkeypatch):
+    seen, real = [], z_learning.quantile_bins
     monkeypatch.setattr(z_learning, "quantile_bins", lambda x, k: seen.append(x) or real(x, k))
-    experiment.agent.loss(batch := experiment.agent.sample(experiment.replay))
-    rewards = batch["future", "reward"][[2, 3, 0, 1] if shuffled else [0, 1, 2, 3]]
-    torch.testing.assert_close(seen, [rewards[:, 0], rewards.sum(1)])
-    assert experiment.method.endswith("Z-learning" + " with shuffled labels" * shuffled)
+    experiment.agent.loss(batch)
+    return seen
+
+
+@AGENTS
+def test_z_learnings_returns_end_at_a_terminal_step_and_not_at_a_time_limit(actions, monkeypatch):
+    own = {"horizons": [1, 4], "action_sequences": True}
+    experiment = warmed_up(actions, {"aux": "z_learning", "aux.z_learning": own})
+    batch = experiment.agent.sample(experiment.replay)
+    future = batch["future"]
+    future["reward"] = torch.tensor([[1.0, 2, 3, 4], [1, 2, 0, 0], [1, 2, 0, 0], [5, 0, 0, 0]])
+    future["valid"] = future["reward"] > 0
+    future["terminated"][:] = False
+    future["terminated"][1, 1:] = True
+    found = labelled_returns(experiment, batch, monkeypatch)
+    assert [x.tolist() for x in found] == [[1, 1, 1, 5], [10, 3, 6, 20]]
+
+
+def test_z_learnings_control_has_labels_that_say_nothing(monkeypatch):
+    experiment = warmed_up(CHOICE, {"aux": "z_learning", "aux.shuffle_labels": True})
+    batch = experiment.replay.sample(400)
+    batch["future", "reward"][:] = torch.arange(400)[:, None]  # A stratified batch is in order.
+    batch["future", "valid"][:] = True
+    (found,) = labelled_returns(experiment, batch, monkeypatch)
+    assert found.sort().values.tolist() == [*range(0, 2000, 5)]
+    assert torch.stack([found, torch.arange(400)]).corrcoef()[0, 1].abs() < 0.2
+    assert experiment.method == "Z-learning with shuffled labels"
 
 
 @AGENTS
 def test_the_critics_target_at_a_terminal_step_is_its_reward(actions, monkeypatch):
     experiment = warmed_up(actions, {"aux": "z_learning", "aux.z_learning.labels": "critic"})
-    seen, real = [], z_learning.quantile_bins
-    monkeypatch.setattr(z_learning, "quantile_bins", lambda x, k: seen.append(x) or real(x, k))
     batch = experiment.agent.sample(experiment.replay)
     batch["next", "terminated"][:2] = True
-    experiment.agent.loss(batch)
+    seen = labelled_returns(experiment, batch, monkeypatch)
     assert (seen[0] == batch["next", "reward"][:, 0]).tolist() == [True, True, False, False]

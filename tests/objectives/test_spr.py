@@ -100,5 +100,7 @@ def test_a_batch_of_another_form_is_refused():
         SPRLoss(WIDTH, ACTIONS, steps=2)(batch)
     with pytest.raises(ValueError, match=r"actions must have shape \[5, 3, 2\]"):
         SPRLoss(WIDTH, 2, steps=3)(batch)
+    with pytest.raises(ValueError, match="not as many steps ahead"):
+        SPRLoss(WIDTH, ACTIONS, steps=3).double()(batch.copy().set("steps_to_next_obs", [1] * 5))
     with pytest.raises(KeyError, match="slow copy"):
         SPRLoss(WIDTH, ACTIONS, steps=3).double()(batch.exclude("next"))

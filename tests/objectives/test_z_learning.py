@@ -42,7 +42,7 @@ def test_the_loss_is_a_plain_loops_at_any_scale_of_return(returns, bins):
             embedding=x, value_target=scale * torch.tensor(returns), batch_size=len(x)
         )
         found = ZLearningLoss(discriminator, bins=bins)(batch)["loss_z_learning"]
-        assert found.item() == pytest.approx(fmean(rows), abs=1e-5)
+        assert found.item() == pytest.approx(fmean(rows) * (len(set(labels)) > 1), abs=1e-5)
 
 
 @pytest.mark.parametrize(("column", "low", "high"), [(3, 0, 0.12), (10, 0.23, 0.3)])

@@ -88,7 +88,8 @@ def test_a_stored_run_resumes(sample, tmp_path, capsys):
     resume(recipe_of(sample), run_dir, "env_steps=80")
     assert f"resumed at {int(path.stem)} " in capsys.readouterr().out
     for name, rows in before.items():
-        assert read_csv(run_dir / name)[: len(rows)] == rows
+        now = read_csv(run_dir / name)[: len(rows)]  # It may have further columns.
+        assert [{column: row[column] for column in rows[0]} for row in now] == rows
         assert read_csv(run_dir / name)[-1]["env_steps"] == "80"
     old, new = (checkpoint(p, run_dir)["experiment"] for p in sorted(run_dir.glob("checkpoints/*")))
     for name, frames in old["replay"]["frames"]["frames"].items():
@@ -105,7 +106,7 @@ def test_version_1s_settings_are_todays_but_for_the_threshold(sample):
     stored = {
         k: v for k, v in dotted(read_config(STORED / sample)).items() if k in now or "aux" in k
     }
-    assert stored == now | {"aux.threshold": None, "run_dir": Path(sample).name}
+    assert stored == now | {"aux.threshold": None, "probe_steps": 0, "run_dir": Path(sample).name}
 
 
 def test_a_run_from_before_the_cpu_preset_was_tuned_keeps_its_settings(tmp_path, capsys):
