@@ -1,4 +1,4 @@
-.PHONY: bench bench-reference bench-store gpu-check results
+.PHONY: bench bench-reference bench-store gpu-check gpu-speed planned-runs results
 
 BENCH_RUN := runs/bench/run.json
 
@@ -24,6 +24,14 @@ bench-store: install
 gpu-check: install
 	mkdir -p runs
 	$(BIN)/python -m benchmarks.gpu_check runs/gpu-check.json
+
+gpu-speed: install
+	mkdir -p runs
+	$(BIN)/python -m benchmarks.gpu_speed runs/gpu-speed.json
+
+MINUTES ?= 20
+planned-runs: install
+	$(BIN)/python -m benchmarks.run_planned --minutes $(MINUTES)
 
 # Redraws the learning results in the README and docs/results.md from benchmarks/results/*.csv.
 results: install

@@ -1,7 +1,11 @@
 """The whole step of each recipe (act, store, sample, update), against its baseline's."""
 
+import numpy as np
 import pytest
+import torch
 
+from rcrl_modules.machine import keep_freed_memory, running_on
+from rcrl_modules.models.precision import has_bf16
 from rcrl_recipes.compose import compose_experiment
 
 STEPS = 4  # Per timed call. SAC's actor learns on every second one.
@@ -14,7 +18,8 @@ RECIPES = {
 # Each with the least speed that we accept, as a share of the baseline's.
 METHODS = {
     "aux=none": None,
-    "aux.pairing=in_batch": 0.7,
+    "aux.pairing=in_batch": 0.85,
+    "aux=spr": 0.75,
     "aux.pairing=all_pairs": 0.5,
     "aux.pairing=in_batch compile=true": 0.7,
 }
@@ -25,6 +30,9 @@ METHODS = {
 def test_step(measure, device, recipe, method):
     if "compile" in method and device == "cpu":
         pytest.skip("compiling takes minutes on a CPU")
+    if "spr" in method and recipe == "rainbow_atari":
+        pytest.skip("with 20-step returns, it takes 5 passes of the target encoder")
+    keep_freed_memory()
     overrides = [*RECIPES[recipe, device], *method.split(), f"device={device}"]
     experiment = compose_experiment(recipe, *overrides, "learning_starts=200")
     for _ in range(208):
@@ -37,4 +45,47 @@ def test_step(measure, device, recipe, method):
         baseline=method == "aux=none",
         at_least=METHODS[method],
         env_steps=STEPS * experiment.action_repeat,
+    )
+
+
+@pytest.mark.parametrize("case", ["emulator", "erainbow", "rcrl"])
+def test_the_hosts_share_on_atari(measure, case):
+    """Acting, the environment and storing, with no update, against the bare emulator."""
+    with running_on(torch.device("cpu"), threads=1, seed=0):
+        overrides = f"method={case.replace('emulator', 'rcrl')}", "updates_per_step=0", "device=cpu"
+        experiment = compose_experiment("rainbow_atari", *overrides, "learning_starts=50")
+        for _ in range(60):
+            experiment.step()
+        if experiment.replay.pairs is not None:
+            experiment.replay.sample(32)  # From now on, a write also updates the segment index.
+
+        def emulate():
+            if experiment.simulator.step(np.array(0)).terminated:
+                experiment.simulator.reset(0)
+
+        step = emulate if case == "emulator" else experiment.step
+        measure(
+            lambda: [step() for _ in range(100)],
+            "atari host 100 steps",
+            case,
+            baseline=case == "emulator",
+            at_least=None if case == "emulator" else 0.2,
+        )
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_an_update_at_the_published_size(measure, device, precision):
+    if not has_bf16(torch.device(device)):
+        pytest.skip("no bf16 instructions")
+    overrides = "learning_starts=20", "replay.capacity=1000", f"device={device}"
+    experiment = compose_experiment("sac_dmc", *overrides, f"precision={precision}")
+    for _ in range(20):
+        experiment.step()
+    measure(
+        lambda: [experiment.step() for _ in range(2)],
+        "walker-walk 2 steps",
+        precision,
+        device=device,
+        baseline=precision == "float32",
+        at_least=None if precision == "float32" else 1,
     )

@@ -1,0 +1,82 @@
+"""Measure the kernels and whole runs on a GPU, in under ten minutes.
+
+Usage: python -m benchmarks.gpu_speed OUT.json
+"""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from benchmarks.compare import summarise
+from rcrl_modules.report.runs import read_metrics
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+ATARI_100K = 400_000  # Environment steps.
+ATARI = ["rcrl_rainbow_atari.py", "task=ms_pacman", "log_every=1000"]
+WALKER = ["rcrl_sac_dmc.py", "task=walker-walk", "log_every=200", "learning_starts=200"]
+COMMON = ["cudagraphs=true", "threads=1", "eval.episodes=1", "probe_steps=0"]
+# Each command, and the seconds that it gets.
+RUNS = {
+    "Atari": (ATARI, 50),
+    "Atari, 16 at once": ([*ATARI, "seed=range(16)", "runs_per_gpu=16"], 130),
+    "walker-walk": (WALKER, 50),
+    "walker-walk, bf16": ([*WALKER, "precision=bf16"], 50),
+}
+KERNEL_SECONDS = 180
+
+
+def run_for(command: list[str], seconds: float) -> None:
+    """Ctrl-C then stops it, as a user would."""
+    with subprocess.Popen([sys.executable, *command]) as process:
+        try:
+            process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGINT)
+
+
+def learning_speeds(folder: Path) -> list[float]:
+    """Each run's median, over the rows after the one in which its updates began."""
+    runs = [read_metrics(path.parent) for path in sorted(folder.rglob("metrics.csv"))]
+    later = [[row for row in rows if int(row["updates"])][1:] for rows in runs]
+    return [median(float(row["env_steps_per_second"]) for row in rows) for rows in later if rows]
+
+
+def describe(name: str, speeds: list[float]) -> dict[str, float]:
+    slowest = min(speeds, default=0)
+    found = {"runs_measured": len(speeds), "env_steps_per_second": round(slowest, 1)}
+    if speeds and name.startswith("Atari"):
+        found["minutes_for_atari_100k"] = round(ATARI_100K / slowest / 60, 1)
+    return found
+
+
+def main(out: str) -> None:
+    if not torch.cuda.is_available():
+        sys.exit("gpu-speed needs a GPU, and torch.cuda.is_available() is False")
+    card = torch.cuda.get_device_name()
+    results: dict[str, object] = {"card": card, "torch": torch.__version__}
+
+    def save(name: str, figures: object) -> None:
+        results[name] = figures
+        Path(out).write_text(json.dumps(results, indent=1) + "\n")
+
+    with tempfile.TemporaryDirectory() as folder:
+        timings = Path(folder) / "kernels.json"
+        chosen = ["-k", "cuda and (512 or 4096) and not eager", f"--benchmark-json={timings}"]
+        run_for(["-m", "pytest", "benchmarks/test_pairwise.py", *chosen], KERNEL_SECONDS)
+        text = timings.read_text() if timings.exists() else ""
+        save("kernels", summarise(json.loads(text)).get(card) if text else None)
+        for number, (name, ((script, *overrides), seconds)) in enumerate(RUNS.items()):
+            root = Path(folder) / f"runs{number}"
+            run_for([str(RECIPES / script), *overrides, *COMMON, f"output_root={root}"], seconds)
+            save(name, describe(name, learning_speeds(root)))
+    print(Path(out).read_text())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
