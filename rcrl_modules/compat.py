@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rcrl_modules.envs.dmc import USUAL_ACTION_REPEAT
+from rcrl_modules.envs.dmc import DMCSettings, action_repeat
 from rcrl_modules.settings import dotted, nested
 
 # Settings that are typed and stored without their loss's name.
@@ -18,13 +18,23 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
     (None, None): {"aux.threshold": [None]},
     ("dmc", "cpu"): {
         "replay.n_step": [1],
-        "aux.pairing": ["all_pairs"],
+        "shift": [2],
+        "aux.gradient_ratio": [0.3],
+        "aux.pairing": ["all_pairs", "in_batch"],
+        "aux.hidden": [256],
         "env.frame_stack": [3],
         "env.antialias": [False],
         "model.conv_channels": [32],
-        "agent.batch_size": [128],
+        "model.features": [256],
+        "model.hidden": [256],
+        "model.actor_trunk": [True],
+        "model.critic_norm": [False],
+        "agent.batch_size": [128, 256],
         "agent.discount": [0.99],
-        "agent.critic_tau": [0.01],
+        "agent.critic_tau": [0.01, 0.02],
+        "agent.encoder_tau": [0.05],
+        "agent.initial_temperature": [0.1],
+        "agent.temperature_lr": [1e-4],
     },
 }
 
@@ -36,7 +46,12 @@ _ADDED: dict[str, Any] = {
     "obs": None,
     "network": None,
 }
-_ADDED |= {"distractor": None, "distractor_strength": 1.0, "probe_steps": 0, "precision": "float32"}
+_ADDED |= {
+    "distractor": None,
+    "distractor_strength": None,
+    "probe_steps": 0,
+    "precision": "float32",
+}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
     "sac": {"env.antialias": False, "model.convs": "drq"}
@@ -95,8 +110,8 @@ def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
         return config
     config = nested(upgrade_settings(dotted(config))) | {"format_version": 2}
     if "aux" in config and "env" in config:
-        usual = USUAL_ACTION_REPEAT.get(str(config.get("task")).partition("-")[0], 4)
-        of_suite = (config["env"]["action_repeat"] or usual) * (config["agent"]["name"] == "sac")
+        is_control = config["agent"]["name"] == "sac"
+        of_suite = action_repeat(config["task"], DMCSettings(**config["env"])) if is_control else 0
         given = config["aux"]["threshold"]
         config["segment_threshold"] = float(of_suite if given is None else given)
     return config

@@ -7,8 +7,10 @@ settings. To change a released value, add the old one to `compat.EARLIER_DEFAULT
 from typing import Any
 
 from rcrl_modules.checks import SettingError, check_choice
+from rcrl_modules.envs.dmc import action_repeat, state_size
 
 Layer = dict[str, Any]
+_BOUNDED = {"aux.spr.distance": "squared"}  # SAC's features pass through a tanh.
 
 
 def _in_batch_if_even(run: Any) -> str:
@@ -25,23 +27,30 @@ def _short_warm_up(run: Any) -> int:
 
 # The settings of CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020).
 CONTROL: dict[str, Layer] = {
-    "all": {"env_steps": 500_000, "obs": "pixels", "augment": "shift"},
+    "all": {"env_steps": 500_000, "obs": "pixels", "augment": "shift", "sac": _BOUNDED},
     "paper": {},
     # Smaller images and networks, for 100k environment steps on one CPU core.
     "cpu": {
         "env_steps": 100_000,
         "checkpoint_every": 10_000,
         "learning_starts": 500,
-        "shift": 2,
+        "shift": 1,
         "eval.episodes": 5,
         "replay.n_step": _three_steps,
-        "aux.gradient_ratio": 0.3,
-        "aux.pairing": _in_batch_if_even,
+        "aux.gradient_ratio": lambda run: 1.0 if "spr" in run.aux.name.split("_") else 0.3,
+        "aux": {"pairing": _in_batch_if_even, "hidden": 64},
+        "aux.spr.hidden": 128,
+        "aux.z_learning.hidden": 64,
         "env": {"frame_stack": 2, "fast_render": True, "antialias": True},
         "model": {"image_size": 48, "conv_strides": [2, 2, 1], "conv_channels": 16},
         "sac": {
-            "model": {"frame_differences": True, "hidden": 256},
-            "agent": {"batch_size": 256, "discount": 0.98, "critic_tau": 0.02},
+            "model": {"frame_differences": True, "hidden": 128},
+            "model.actor_trunk": False,
+            "model.critic_norm": True,
+            "agent": {"batch_size": 128, "discount": 0.98, "critic_tau": 0.04, "encoder_tau": 0.1},
+            # Rewards are summed over the action repeat.
+            "agent.initial_temperature": lambda run: action_repeat(run.task, run.env) / 8,
+            "agent.temperature_lr": 5e-4,
         },
     },
     # Every part of a real run, in under a minute. It learns nothing.
@@ -61,6 +70,11 @@ CONTROL: dict[str, Layer] = {
     },
     # 50 features would be narrower than the state of the larger bodies.
     "obs=state": {"augment": "none", "sac": {"model.features": 256}},
+    # Features with room to spare keep a distractor, as long as it is predictable.
+    "cpu obs=state": {
+        "aux.pairing": "all_pairs",
+        "sac": {"model.features": lambda run: max(16, 2 * state_size(run.task))},
+    },
 }
 
 # Data-efficient Rainbow (van Hasselt et al., 2019) on Atari-100k, which already fits a CPU.
@@ -98,6 +112,7 @@ OWN: dict[str, Layer] = {
         "replay.n_step": _three_steps,
         "aux.gradient_ratio": 0.3,
         "model.convs": "convs",
+        "sac": _BOUNDED,
         "rainbow": {"model.value_limit": None, "agent.random_warm_up": True},
     },
     "paper": {},
@@ -172,7 +187,7 @@ def layers(suite: str, agent: str, preset: str, given: Layer) -> list[Layer]:
         found.append(networks[network] | {"network": network})
     found.append(tables[preset])
     if (obs := given.get("obs")) is not None:
-        found.append(tables.get(f"obs={obs}", {}))
+        found += [tables.get(name, {}) for name in (f"obs={obs}", f"{preset} obs={obs}")]
     if (form := given.get("form")) is not None:
         check_choice("form", form, FORMS)
         found.append(FORMS[form])

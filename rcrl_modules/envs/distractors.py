@@ -24,9 +24,10 @@ class Distractor(ABC):
 
     size: int
     kept: float
+    strength = 1.0
 
-    def __init__(self, strength: float) -> None:
-        self.strength = strength
+    def __init__(self, strength: float | None) -> None:
+        self.strength = self.strength if strength is None else strength
 
     def reset(self, seed: int) -> None:
         # RandomState, whose numbers NumPy promises never to change.
@@ -49,7 +50,7 @@ class Distractor(ABC):
 class Noise(Distractor):
     """Joins its 64 numbers to the state, and mixes all by a rotation that never changes."""
 
-    size, kept = 64, 0.9
+    size, kept, strength = 64, 0.9, 0.5
     _rotation: Tensor | None = None
 
     def apply(self, frame: Tensor) -> Tensor:
@@ -131,7 +132,7 @@ DISTRACTORS: dict[str, type[Distractor]] = {
 
 
 class Distracted(Simulator):
-    def __init__(self, inner: Simulator, name: str, strength: float) -> None:
+    def __init__(self, inner: Simulator, name: str, strength: float | None) -> None:
         self._inner, self._distractor = inner, DISTRACTORS[name](strength)
         for trait in get_annotations(Simulator):
             setattr(self, trait, getattr(inner, trait))

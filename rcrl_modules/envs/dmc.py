@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -69,6 +70,16 @@ def find_dmc_task(name: str) -> str:
     return match_task(name, dmc_tasks())
 
 
+def action_repeat(task: str, settings: DMCSettings) -> int:
+    return settings.action_repeat or USUAL_ACTION_REPEAT.get(task.partition("-")[0], 4)
+
+
+@cache
+def state_size(task: str) -> int:
+    """Without any distractor's numbers."""
+    return len(DMCSimulator(task.partition("+")[0], DMCSettings(), None).observe())
+
+
 class DMCSimulator(Simulator):
     """Takes actions in [-1, 1], and reports the time limit as a truncation.
 
@@ -90,7 +101,7 @@ class DMCSimulator(Simulator):
         self._settings, self._render_size = settings, render_size
         self._camera_id = 2 if domain == "quadruped" else 0
         self._cameras: dict[int, Any] = {}  # By size. physics.render builds one for every frame.
-        self.action_repeat = settings.action_repeat or USUAL_ACTION_REPEAT.get(domain, 4)
+        self.action_repeat = action_repeat(domain, settings)
         self.segment_threshold = self.largest_reward = float(self.action_repeat)
         self.steps_per_second = 1 / (self._env.control_timestep() * self.action_repeat)
         spec = self._env.action_spec()

@@ -57,7 +57,7 @@ def make_simulator(
     task: str,
     settings: dict[str, Any],
     source: Source | None = None,
-    distractor: tuple[str, float] | None = None,
+    distractor: tuple[str, float | None] | None = None,
     **others: Any,
 ) -> Simulator:
     """`source` stands in for the task of that name."""

@@ -59,7 +59,7 @@ class RunSettings:
     eval_task: str | None = None  # null: evaluation is on the task itself.
     # It joins the task's name, as in walker-walk+balls. noise is for states, the rest for images.
     distractor: str | None = setting(None, choices=[*DISTRACTORS], folder=False)
-    distractor_strength: float = setting(1.0, 0, 10)
+    distractor_strength: float | None = setting(None, 0, 10)  # null: 0.5 for noise, or else 1.
     encoder: str | None = None  # null: by the observation and model.convs.
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     aux: AuxSettings = field(default_factory=AuxSettings)

@@ -65,9 +65,12 @@ class _Emitter:
     def accumulator(self) -> Any:
         return cgutils.alloca_once_value(self.builder, _ZERO)
 
-    def if_above(self, x: Any, threshold: Any, value: Any) -> Any:
-        """`value` where x > threshold and 0 elsewhere. NaN counts as above, as in torch.relu."""
-        return self.builder.select(self.builder.fcmp_unordered(">", x, threshold), value, _ZERO)
+    def add_where(self, mask: Any, total: Any, value: Any) -> Any:
+        """AVX-512 masks the addition itself. Elsewhere, two additions share one masked value."""
+        b = self.builder
+        if LANES == 16:
+            return b.select(mask, b.fadd(total, value), total)
+        return b.fadd(total, b.select(mask, value, _ZERO))
 
     def totals(self, vectors: list[Any]) -> list[Any]:
         """Sum the lanes of each vector, two vectors to an addition."""
@@ -151,9 +154,10 @@ def masked_sums_tile(_: Any, left_slab: Any, right_slab: Any, grad: Any, i: Any)
             column = b.gep(right_slab.data, [b.mul(loop.index, i.type(2 * LANES))])
             y, column_sum = emit.load(column, _UNITS), emit.load(column, _SUMS)
             for threshold, grad_row, total in zip(thresholds, grads, sums, strict=True):
-                term = emit.if_above(y, threshold, emit.broadcast(grad_row, loop.index))
-                b.store(b.fadd(b.load(total), term), total)
-                column_sum = b.fadd(column_sum, term)
+                above = b.fcmp_unordered(">", y, threshold)  # NaN counts, as in torch.relu.
+                term = emit.broadcast(grad_row, loop.index)
+                b.store(emit.add_where(above, b.load(total), term), total)
+                column_sum = emit.add_where(above, column_sum, term)
             emit.store(column_sum, column, _SUMS)
         for row, total in zip(rows, sums, strict=True):
             emit.store(b.fadd(emit.load(row, _SUMS), b.load(total)), row, _SUMS)
