@@ -69,7 +69,7 @@ def run_name(row: Row) -> str:
 
 def variant_of(method: str) -> str:
     """`1-step`, from `RCRL (1-step)` or `RCRL (1-step, published form)`."""
-    return re.split("[,)]", method.partition("(")[2])[0]
+    return re.split("[,)]", method.partition(" (")[2])[0]
 
 
 def record(run_dirs: Iterable[Path], results: Path = RESULTS, variant: str | None = None) -> None:

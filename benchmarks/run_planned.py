@@ -91,7 +91,7 @@ def spend(minutes: float, at_once: int, root: Path, results: Path = RESULTS) -> 
         try:
             jobs = {pool.submit(start, run): run for run in runs}
             for run in (jobs[job] for job in as_completed(jobs) if job.result()):
-                record([root / run.folder], results, run.method.partition("(")[2][:-1] or None)
+                record([root / run.folder], results, run.method.partition(" (")[2][:-1] or None)
                 print(f"Recorded {run.method}, {run.task}, seed {run.seed}", flush=True)
         finally:
             pool.shutdown(cancel_futures=True)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rcrl_modules.objectives.rcrl import RCRLLoss
     from rcrl_modules.objectives.spr import SPRLoss
     from rcrl_modules.objectives.z_learning import ZLearningLoss
+    from rcrl_modules.offline.pretrain import pretrain
     from rcrl_modules.policy import load_policy
     from rcrl_modules.protocols import Auxiliary, Host, Needs
 
@@ -53,6 +54,7 @@ __all__ = [
     "diagnose_pairs",
     "draw_positives",
     "load_policy",
+    "pretrain",
     "random_crop",
     "random_shift",
     "segment_ids",
@@ -83,6 +85,7 @@ _HOMES = {
     "diagnose_pairs": "data.diagnosis",
     "draw_positives": "data.positives",
     "load_policy": "policy",
+    "pretrain": "offline.pretrain",
     "random_crop": "data.augment",
     "random_shift": "data.augment",
     "segment_ids": "data.segments",

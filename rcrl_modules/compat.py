@@ -52,11 +52,16 @@ _ADDED |= {
     "probe_steps": 0,
     "precision": "float32",
 }
+_ADDED |= {"intensity": 0.0, "pretrained": None, "freeze_encoder": False}
 _ADDED |= {"aux.shuffle_labels": False, "aux.segment_length": None}
 _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
     "sac": {"env.antialias": False, "model.convs": "drq"}
     | {"model.actor_trunk": True, "model.critic_norm": False, "agent.reward_scale": 1.0},
-    "rainbow": {"env.sticky_actions": 0.0, "agent.random_warm_up": False},
+    "rainbow": {
+        "env.sticky_actions": 0.0,
+        "agent.random_warm_up": False,
+        "model.renormalise": False,
+    },
 }
 # Version 1 named tensors by their attribute paths. The first match counts.
 _TENSOR_NAMES = {

@@ -4,6 +4,8 @@ A table named after an agent applies to that agent alone. A function is called o
 settings. To change a released value, add the old one to `compat.EARLIER_DEFAULTS`.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from rcrl_modules.checks import SettingError, check_choice
@@ -23,6 +25,14 @@ def _three_steps(run: Any) -> int:
 
 def _short_warm_up(run: Any) -> int:
     return max(100, 10 * run.num_envs)
+
+
+def _rollout(steps: int) -> Callable[[Any], int]:
+    def at_least(run: Any) -> int:
+        unit = math.lcm(run.num_envs, run.agent.batch_size)
+        return -(-steps // unit) * unit
+
+    return at_least
 
 
 # The settings of CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020).
@@ -152,6 +162,53 @@ OWN: dict[str, Layer] = {
     "obs=pixels": {"augment": "shift", "env.frame_stack": 3},
 }
 
+_NATURE = {"augment": "shift", "intensity": 0.05, "replay.n_step": 10, "model.convs": "canonical"}
+_SMALL_Q = {"model.hidden": 128, "agent": {"batch_size": 64, "lr": 5e-4, "target_every": 100}}
+# What the later agents change: always, on a suite, under a preset, or on both together.
+AGENTS: dict[str, dict[str, Layer]] = {
+    "drq_eps": {
+        "atari": _NATURE,
+        "gym cpu": _SMALL_Q,
+        "smoke": {"model.hidden": 32, "agent.epsilon_steps": 100},
+    },
+    "spr": {
+        "all": {
+            "model": {"renormalise": True, "noise_scale": 0.5},
+            # The reference's weight is 5, on a squared distance of twice our cosine one.
+            "aux.spr": {"spatial": True, "steps": 5, "weight": 10, "reward_weight": 0},
+        },
+        "atari": _NATURE | {"updates_per_step": 2},
+        "atari paper": {"learning_starts": 2000},
+        "atari cpu": {"learning_starts": 2000},
+        "gym": {"model.value_limit": None, "aux.spr.weight": 1},
+        "gym cpu": _SMALL_Q,
+        "smoke": {"model.hidden": 32, "updates_per_step": 0.25},
+    },
+    "drqv2": {
+        "all": _BOUNDED | {"replay.n_step": _three_steps},
+        "dmc paper": {"env.action_repeat": 2, "learning_starts": 2000, "updates_per_step": 0.5},
+        "cpu": {
+            "model": {"hidden": 128, "critic_norm": True, "actor_trunk": False},
+            "agent": {"batch_size": 128, "lr": 1e-3, "discount": 0.98, "critic_tau": 0.02},
+            "agent.noise_steps": 8000,
+        },
+        "dmc cpu": {"model.frame_differences": True},
+        "smoke": {"model.hidden": 32, "agent.noise_steps": 100},
+    },
+    "ppo": {
+        "all": {
+            "augment": "none",  # The policy that is corrected must be the one that acted.
+            "aux.pairing": "all_pairs",
+            "agent.rollout": _rollout(1024),
+            "replay": {"n_step": 1, "capacity": lambda run: run.agent.rollout},
+            "learning_starts": lambda run: run.agent.rollout,
+        },
+        "gym cpu": {"env_steps": 100_000, "eval.every": 10_000, "log_every": 4096},
+        "atari": {"model.hidden": 512, "agent": {"epochs": 4, "clip": 0.1, "entropy_weight": 0.01}},
+        "smoke": {"agent": {"rollout": _rollout(48), "epochs": 2}, "model.hidden": 32},
+    },
+}
+
 SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}
 PRESETS = ("paper", "cpu", "smoke")
 # By agent. The first is its default.
@@ -188,6 +245,8 @@ def layers(suite: str, agent: str, preset: str, given: Layer) -> list[Layer]:
     found.append(tables[preset])
     if (obs := given.get("obs")) is not None:
         found += [tables.get(name, {}) for name in (f"obs={obs}", f"{preset} obs={obs}")]
+    names = ("all", suite, preset, f"{suite} {preset}")
+    found += [AGENTS.get(agent, {}).get(name, {}) for name in names]
     if (form := given.get("form")) is not None:
         check_choice("form", form, FORMS)
         found.append(FORMS[form])

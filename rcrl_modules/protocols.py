@@ -104,6 +104,7 @@ class Host:
     target_encoder: nn.Module
     generator: torch.Generator
     has_action_vectors: bool = False
+    _network: Any = field(default=None, repr=False)
 
     @property
     def embedding_features(self) -> int:

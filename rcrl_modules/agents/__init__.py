@@ -4,13 +4,24 @@ import copy
 from typing import Any
 
 from rcrl_modules.agents.base import AgentSettings
+from rcrl_modules.agents.drq_eps import DrQEps
+from rcrl_modules.agents.drqv2 import DrQV2
+from rcrl_modules.agents.ppo import PPO
 from rcrl_modules.agents.rainbow import Rainbow
 from rcrl_modules.agents.sac import SAC
+from rcrl_modules.agents.spr import SPRAgent
 from rcrl_modules.checks import SettingError, check_choice
 from rcrl_modules.imports import import_object
 
 # The first that suits a task's actions is its default.
-SHIPPED: dict[str, type[AgentSettings]] = {"sac": SAC, "rainbow": Rainbow}
+SHIPPED: dict[str, type[AgentSettings]] = {
+    "sac": SAC,
+    "rainbow": Rainbow,
+    "drq_eps": DrQEps,
+    "spr": SPRAgent,
+    "drqv2": DrQV2,
+    "ppo": PPO,
+}
 
 
 def find_agent(choice: Any, discrete: bool) -> AgentSettings:
@@ -40,4 +51,4 @@ def family(kind: type[AgentSettings]) -> str:
 
 
 def agent_name(kind: type[AgentSettings]) -> str:
-    return kind.name or kind.__name__.lower()
+    return vars(kind).get("name") or kind.__name__.lower()

@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import CudaGraphModule, TensorDictModule, TensorDictModuleBase
+from tensordict.nn import (
+    CudaGraphModule,
+    TensorDictModule,
+    TensorDictModuleBase,
+    TensorDictSequential,
+)
 from torch import Tensor, nn
 from torchrl.data.replay_buffers import Sampler
 from torchrl.objectives import LossModule
@@ -20,7 +25,8 @@ from rcrl_modules.auxiliary.plug import Plug, WithoutGradients
 from rcrl_modules.auxiliary.views import Views
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.replay import FrameReplay
-from rcrl_modules.encoders import ModelSettings
+from rcrl_modules.encoders import CanonicalConvs, DataEfficientConvs, ModelSettings
+from rcrl_modules.encoders.general import UsersEncoder
 from rcrl_modules.envs.spaces import Observation
 from rcrl_modules.models.modes import evaluating
 from rcrl_modules.models.network import ActionEmbedding, Network
@@ -65,6 +71,8 @@ class AgentSettings:
     Agent: ClassVar[type]
     Network: ClassVar[type]
     Model: ClassVar[type] = ModelSettings
+    _title: ClassVar[str] = ""
+    _losses: ClassVar[tuple[str, ...]] = ()  # Shipped losses that are part of the agent.
     batch_size: int = setting(64, 2)
     discount: float = setting(0.99, 0, 1)
 
@@ -75,7 +83,8 @@ class AgentSettings:
 
     def title(self, losses: str, network: Any, plan: Plan) -> str:
         """The method's name in tables. `losses` is empty for a baseline."""
-        return f"{losses} on {type(self).__name__}" if losses else type(self).__name__
+        own = vars(type(self)).get("_title") or type(self).__name__
+        return f"{losses} on {own}" if losses else own
 
 
 class Agent(ABC):
@@ -92,7 +101,7 @@ class Agent(ABC):
         self.target = deepcopy(network.backbone()).requires_grad_(False).eval()
         shift = run.shift if run.augment == "shift" else None
         crop = run.model.image_size if run.augment == "crop" else None
-        self.views = Views(plan.needs, shift, crop, run.seed)
+        self.views = Views(plan.needs, shift, crop, run.intensity, run.seed)
         self.updates = 0
 
     @abstractmethod
@@ -245,6 +254,21 @@ class Agent(ABC):
             target_encoder=self.target,
             generator=make_generator(self.plan.settings.seed, f"loss {name}"),
             has_action_vectors=network.action_embedding is not None,
+            _network=network,
+        )
+
+    def _online_and_target(self, *, are_equal: bool) -> TensorDictModuleBase:
+        """Writes "features" and "target_features", as double Q-learning reads them of "next"."""
+        encoder, modules, key = self.network.encoder, [], "observation"
+        if isinstance(encoder, DataEfficientConvs | CanonicalConvs):  # Cast the images only once.
+            modules, key = [TensorDictModule(encoder.prepare, [key], ["prepared"])], "prepared"
+        modules.append(TensorDictModule(self.network.backbone(), [key], ["features"]))
+        # With dropout or batch norm, the target's eval mode still makes a difference.
+        if are_equal and not isinstance(encoder, UsersEncoder):
+            same = TensorDictModule(nn.Identity(), ["features"], ["target_features"])
+            return TensorDictSequential(*modules, same)
+        return TensorDictSequential(
+            *modules, TensorDictModule(self.target, [key], ["target_features"])
         )
 
     def _generators(self) -> dict[str, torch.Generator]:

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor
 
 from rcrl_modules.agents.base import Agent, AgentSettings, Clock
 from rcrl_modules.data.priorities import ProportionalSampler
 from rcrl_modules.data.replay import FrameReplay
-from rcrl_modules.encoders import CanonicalConvs, DataEfficientConvs
 from rcrl_modules.envs.spaces import Observation
 from rcrl_modules.models.rainbow import DEFAULT_LIMIT, RainbowArchitecture, RainbowNetwork
 from rcrl_modules.objectives.rainbow import RainbowLoss
@@ -27,7 +25,7 @@ __all__ = ["Rainbow"]
 
 BASELINES = {"erainbow_sa": "ERainbow-sa", "erainbow": "ERainbow", "rainbow": "Rainbow"}
 PUBLISHED_ON = {"RCRL": "erainbow_sa", "RCRL+CURL": "erainbow_sa", "CURL": "erainbow"}
-PUBLISHED_ON |= {"SPR": "an agent of its own"}  # So the loss alone never takes its name.
+PUBLISHED_ON |= {"SPR": "agent=spr"}  # So the loss alone never takes that agent's name.
 ROOM_TO_IMPROVE = 4  # How many times the warm-up's largest return the atoms reach.
 MOSTLY_CLIPPED = 0.2
 
@@ -38,16 +36,8 @@ class RainbowAgent(Agent):
 
     def __init__(self, network: RainbowNetwork, plan: Plan) -> None:
         super().__init__(network, plan)
-        encoder, self._has_own_limit = network.encoder, network.architecture.value_limit is None
-        modules, key = [], "observation"
-        if isinstance(encoder, DataEfficientConvs | CanonicalConvs):  # Cast the images only once.
-            modules, key = [TensorDictModule(encoder.prepare, [key], ["prepared"])], "prepared"
-        # The online network picks the next action, and the target network values it.
-        next_encoder = TensorDictSequential(
-            *modules,
-            TensorDictModule(encoder, [key], ["features"]),
-            TensorDictModule(self.target, [key], ["target_features"]),
-        )
+        self._has_own_limit = network.architecture.value_limit is None
+        next_encoder = self._online_and_target(are_equal=self.settings.target_every == 1)
         self._rainbow = RainbowLoss(
             network.head, self.settings.discount, counts_clipping=self._has_own_limit
         )

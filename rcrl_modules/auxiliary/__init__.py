@@ -3,6 +3,7 @@
 import copy
 import inspect
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from rcrl_modules.auxiliary.curl import CURL
@@ -21,7 +22,7 @@ SHIPPED: dict[str, type[Auxiliary]] = {
 }
 
 
-def find_losses(choice: Any) -> dict[str, Auxiliary]:
+def find_losses(choice: Any, always: Sequence[str] = ()) -> dict[str, Auxiliary]:
     """By name, the shipped ones first, so that a method's name does not depend on the order."""
     losses: dict[str, Auxiliary] = {}
     for loss in _each(choice):
@@ -38,6 +39,8 @@ def find_losses(choice: Any) -> dict[str, Auxiliary]:
         if name in losses or (name in SHIPPED and not is_shipped):
             raise SettingError(f"two losses are called {name!r}. Give your class another `name`")
         losses[name] = loss
+    for name in always:
+        losses |= {} if name in losses else find_losses(name)
     return {name: losses[name] for name in (*SHIPPED, *sorted(losses)) if name in losses}
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
+from rcrl_modules.models.transition import MapTransition
 from rcrl_modules.objectives.spr import DISTANCES, SPRLoss
 from rcrl_modules.protocols import Auxiliary, Host, Needs
 from rcrl_modules.settings import setting
@@ -18,6 +21,9 @@ class SPR(Auxiliary):
     distance: str = setting("cosine", choices=DISTANCES)
     reward_weight: float = setting(1.0, 0)  # 0: no reward head.
     hidden: int = setting(256, 1)
+    # SPR's own form: convolutions on the features' map, if they are one, and a comparison after
+    # Rainbow's first layer and a linear predictor.
+    spatial: bool = False
 
     def needs(self) -> Needs:
         return Needs(future_steps=self._steps, target=["future" if self._every_step else "next"])
@@ -31,6 +37,7 @@ class SPR(Auxiliary):
             hidden_features=self.hidden,
             distance=self.distance,
             reward_weight=self.reward_weight,
+            **(_spatial_parts(host) if self.spatial else {}),
         )
 
     def _suit(self, run: Any) -> None:
@@ -39,3 +46,16 @@ class SPR(Auxiliary):
 
     def _column(self, key: str) -> str:
         return key
+
+
+def _spatial_parts(host: Host) -> dict[str, Any]:
+    network, parts = host._network, dict[str, Any]()
+    if len(shape := network.encoder.out_shape) == 3 and shape.numel() == host.features:
+        last = getattr(network.encoder, "channels_last", False)
+        parts["transition"] = MapTransition(
+            shape, host.actions, channels_last=last, stretch=network.renormalises
+        )
+    if (projection := network.projection()) is not None:
+        width = projection.out_features
+        parts |= {"projection": projection, "predictor": nn.Linear(width, width)}
+    return parts

@@ -22,11 +22,14 @@ class Views:
     Args:
         shift: pixels each way, or None.
         crop: the side to crop to, or None.
+        intensity: the deviation of a factor on each augmented image.
     """
 
-    def __init__(self, needs: Needs, shift: int | None, crop: int | None, seed: int) -> None:
+    def __init__(
+        self, needs: Needs, shift: int | None, crop: int | None, intensity: float, seed: int
+    ) -> None:
         self._is_on, self._crop = shift is not None or crop is not None, crop
-        self._shift = (shift or 0) if self._is_on else VIEW_SHIFT
+        self._shift, self._intensity = (shift or 0) if self._is_on else VIEW_SHIFT, intensity
         self._extra: dict[str, Augmentation] = {
             name: augmentation or self._augment for name, augmentation in needs.views.items()
         }
@@ -48,4 +51,9 @@ class Views:
 
     def _window(self, generator: torch.Generator | None, images: Tensor) -> Tensor:
         size = images.shape[-2:] if self._crop is None else (self._crop, self._crop)
-        return _random_window(images, size, self._shift, generator)
+        images = _random_window(images, size, self._shift, generator)
+        if not self._intensity:
+            return images
+        noise = torch.randn(*images.shape[:-3], 1, 1, 1, generator=generator).clamp(-2, 2)
+        gain = (1 + self._intensity * noise).to(images.device, non_blocking=True)
+        return (images * gain).add_(0.5).clamp_max_(255).byte()

@@ -101,7 +101,26 @@ class FrameReplay:
 
     def sample(self, batch_size: int) -> TensorDictBase:
         rows = self.buffer.sample(batch_size // 2 if self.needs.in_batch else batch_size)
-        if self._shuffle_labels and self.pairs is not None:
+        return self._batch(rows, self.needs)
+
+    def read(self, index: Tensor, *, plain: bool = False) -> TensorDictBase:
+        """The batch of these very rows. With `plain`, it has nothing that `needs` adds."""
+        storage, needs = self.buffer.storage, Needs() if plain else self.needs
+        rows = storage[index].unlock_().set("index", index)
+        if needs.partners and self.pairs is not None:
+            rows.update(self.pairs.expand(index, {}, storage)[1])
+        return self._batch(rows, needs)
+
+    def in_order(self) -> tuple[Tensor, Tensor]:
+        return time_order(self.buffer.storage[:])
+
+    def flush(self) -> None:
+        """Stores the pending steps now, with no more of their future than has come."""
+        for env, pending in enumerate(self._pending):
+            self._release(env, len(pending), terminal=False)
+
+    def _batch(self, rows: TensorDictBase, needs: Needs) -> TensorDictBase:
+        if self._shuffle_labels and self.pairs is not None and needs is self.needs:
             rows = shuffle_positives(rows, self.pairs.generator)
         steps = rows["steps"].clamp_max(self.n_step)
         terminated = (rows["terminated"] & (rows["steps"] == steps))[:, None]
@@ -119,9 +138,9 @@ class FrameReplay:
         }
         if "priority_weight" in rows:
             batch["priority_weight"] = rows["priority_weight"]
-        for name in self.needs.partners:
+        for name in needs.partners:
             batch[name] = self._state_actions(self._partners(rows, name))
-        if self.needs.future_steps:
+        if needs.future_steps:
             batch["future"] = self._future(rows)
         return TensorDict(batch, batch_size=rows.shape)
 
@@ -243,6 +262,13 @@ class FrameReplay:
 
     def _ring_is_full(self, env: int) -> bool:
         return self._frames.counts[env] - self._oldest_frames[env] >= self._frames.slots
+
+
+def time_order(rows: Any) -> tuple[Tensor, Tensor]:
+    """Stored rows by environment and time, and for each whether its stretch of play ends there."""
+    # Frames are numbered with a gap between episodes.
+    numbers, order = (rows["env"] * 2**40 + rows["frame"]).sort()
+    return order, numbers.roll(-1) != numbers + 1
 
 
 def _column(values: list[Any]) -> Tensor:

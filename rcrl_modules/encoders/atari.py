@@ -14,7 +14,7 @@ class DataEfficientConvs(nn.Module):
     With stride = kernel they are matrix products on patches, and read only the top-left 75x75.
     """
 
-    out_shape = torch.Size([3, 3, 64])
+    out_shape, channels_last = torch.Size([3, 3, 64]), True
 
     def __init__(self, shape: list[int]) -> None:
         super().__init__()

@@ -31,6 +31,8 @@ class PixelConvs(nn.Module):
     Larger images are cropped at the centre, which is how a policy trained on crops acts.
     """
 
+    channels_last = True
+
     def __init__(self, shape: list[int], architecture: ConvSettings) -> None:
         super().__init__()
         self.size = side = architecture.image_size

@@ -19,6 +19,8 @@ MLP_WIDTH = 128
 class Convs(nn.Sequential):
     """3x3 convolutions for uint8 images of any size. They are padded, so every pixel is seen."""
 
+    channels_last = True
+
     def __init__(self, shape: list[int], width: int) -> None:
         channels, *sides = shape
         strides = []

@@ -132,7 +132,7 @@ class GymSimulator(Simulator):
             warn("the actions have an infinite bound, which is taken as 1. Set env.action_limit")
         parts = self._rendered_part() if pixels else self._own_parts()
         for part in parts.values():
-            _shrink(part, settings.image_size or (RENDER_SIZE if pixels else None))
+            shrink(part, settings.image_size or (RENDER_SIZE if pixels else None))
         self.spaces = Spaces(parts, actions, settings.frame_stack)
 
     def reset(self, seed: int) -> None:
@@ -254,7 +254,7 @@ def _one_number(reward: Any) -> float:
     return float(value)
 
 
-def _shrink(part: Part, longest: int | None) -> None:
+def shrink(part: Part, longest: int | None) -> None:
     sides = part.frame_shape[1:]
     if part.image and longest is not None and max(sides) > longest:
         part.size = [max(1, round(side * longest / max(sides))) for side in sides]

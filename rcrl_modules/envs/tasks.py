@@ -72,6 +72,8 @@ def make_simulator(
 
 
 def find_task(task: Any, distractor: Any = None) -> Task:
+    if isinstance(task, Task):
+        return task
     task, named = split_distractor(task) if isinstance(task, str) else (task, None)
     if distractor is not None:
         check_choice("distractor", distractor := str(distractor).lower(), ["none", *DISTRACTORS])

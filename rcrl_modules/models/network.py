@@ -25,6 +25,7 @@ class Network(nn.Module):
     """
 
     evaluation_epsilon = 0.0
+    renormalises = False
     raw_vectors = False  # Whether a task without images gets no encoder by default.
 
     def __init__(self, spaces: Spaces, model: Any, encoder: Choice | None = None) -> None:
@@ -38,6 +39,10 @@ class Network(nn.Module):
     def backbone(self) -> nn.Module:
         """From observations to features."""
         return nn.Sequential(OrderedDict(encoder=self.encoder))
+
+    def projection(self) -> nn.Module | None:
+        """The head's first layer, with `out_features`, if latent prediction may compare there."""
+        return None
 
     def features(self, observation: Observation) -> Tensor:
         return self.backbone()(observation)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from rcrl_modules.encoders import NAMES, Choice
 from rcrl_modules.envs.spaces import Observation, Spaces
 from rcrl_modules.models.network import ActionEmbedding, Network
 from rcrl_modules.models.precision import in_float32
+from rcrl_modules.models.transition import renormalise
 from rcrl_modules.settings import setting
 
 DEFAULT_LIMIT = 10.0
@@ -22,6 +24,7 @@ DEFAULT_LIMIT = 10.0
 class RainbowArchitecture:
     convs: str = setting("data_efficient", choices=NAMES)  # The encoder of images.
     action_embedding: bool = False  # The advantages read features x a learned vector per action.
+    renormalise: bool = False  # Stretches each row's features to [0, 1], as SPR does.
     hidden: int = setting(256, 1)  # Of the noisy layer in each stream.
     atoms: int = setting(51, 2)
     # The atoms span [-value_limit, value_limit]. null: from the returns of the warm-up.
@@ -152,7 +155,17 @@ class RainbowNetwork(Network):
     ) -> None:
         super().__init__(spaces, architecture, encoder)
         self.evaluation_epsilon = architecture.evaluation_epsilon
+        self.renormalises = architecture.renormalise
         self.head = DuelingHead(self.width, self.actions, architecture)
+
+    def backbone(self) -> nn.Module:
+        layers = super().backbone()
+        if self.renormalises:
+            layers.add_module("renormalise", _Renormalise())
+        return layers
+
+    def projection(self) -> nn.Module:
+        return _FirstLayers(self.head)
 
     @property
     def action_embedding(self) -> ActionEmbedding | None:
@@ -160,4 +173,23 @@ class RainbowNetwork(Network):
 
     def forward(self, observation: Observation) -> Tensor:
         """The greedy action, [B]."""
-        return self.head.best_action(self.encoder(observation))
+        features = self.encoder(observation)
+        return self.head.best_action(renormalise(features) if self.renormalises else features)
+
+
+class _Renormalise(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return renormalise(features)
+
+
+class _FirstLayers(nn.Module):
+    """Of both streams, without noise."""
+
+    def __init__(self, head: DuelingHead) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([head.value_hidden, head.advantage_hidden])
+        self.out_features = 2 * len(head.value_hidden.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        layers = cast(list[NoisyLinear], self.layers)
+        return torch.cat([linear(features, layer.weight, layer.bias) for layer in layers], -1)

@@ -1,6 +1,7 @@
 """Latent prediction, after SPR (Schwarzer et al., 2021), with an optional reward head."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
@@ -36,6 +37,9 @@ class SPRLoss(LossModule):
         distance: "squared" is the mean over features, and suits bounded ones. "cosine" is one
             minus the cosine, and cannot be lowered by shrinking them.
         reward_weight: of the squared error in sign(r) log(1 + |r|). 0 leaves the head out.
+        transition: in place of the MLP, from features joined with an action to their change.
+        projection: maps both sides before they are compared.
+        predictor: then maps the predicted side alone.
         reduction: "mean", "sum" or "none".
 
     Examples:
@@ -77,6 +81,9 @@ class SPRLoss(LossModule):
         hidden_features: int = 256,
         distance: str = "cosine",
         reward_weight: float = 1.0,
+        transition: nn.Module | None = None,
+        projection: nn.Module | None = None,
+        predictor: nn.Module | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__()
@@ -87,7 +94,10 @@ class SPRLoss(LossModule):
         self.in_features, self.actions, self.steps = in_features, actions, steps
         self.every_step = every_step and steps is not None
         self.distance, self.reward_weight, self.reduction = distance, reward_weight, reduction
-        self.transition = _mlp(in_features + actions, hidden_features, in_features)
+        flat = partial(_mlp, in_features + actions, hidden_features, in_features)
+        self.transition = flat() if transition is None else transition
+        self.projection = nn.Identity() if projection is None else projection
+        self.predictor = nn.Identity() if predictor is None else predictor
         self.reward_head = _mlp(in_features, hidden_features, 1) if reward_weight else None
         self.out_keys = ["loss_spr", "spr_latent_error"]
         self.out_keys += ["spr_reward_error"] if reward_weight else []
@@ -166,6 +176,9 @@ class SPRLoss(LossModule):
         return actions, valid, read_per_row(steps, reward_key, "rewards").reshape(-1, k)
 
     def _distance(self, predicted: Tensor, target: Tensor) -> Tensor:
+        predicted = self.predictor(self.projection(predicted))
+        with torch.no_grad():
+            target = self.projection(target)
         if self.distance == "squared":
             return (predicted - target.detach()).square().mean(-1)
         return 1 - (normalize(predicted, dim=-1) * normalize(target.detach(), dim=-1)).sum(-1)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rcrl_modules.agents import SHIPPED, agent_name
 from rcrl_modules.agents.base import Clock
-from rcrl_modules.auxiliary import title_of
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.controls import FixedLengthCounter
 from rcrl_modules.data.replay import FrameReplay
@@ -18,6 +17,7 @@ from rcrl_modules.data.segments import SegmentCounter
 from rcrl_modules.data.threshold import choose_threshold, cut_segments
 from rcrl_modules.envs.simulator import Simulator, SimulatorEnv
 from rcrl_modules.imports import folder_of, reference
+from rcrl_modules.offline.encoder_file import load_encoder
 from rcrl_modules.policy import Policy
 from rcrl_modules.seeds import derive_seed, make_generator, other_streams, set_other_streams
 from rcrl_modules.settings import plain
@@ -56,6 +56,8 @@ class Experiment:
         ]
 
         network = run.agent.Network(spaces, run.model, plan.encoder)
+        if run.pretrained is not None:
+            load_encoder(network, run.pretrained, freeze=run.freeze_encoder)
         self.agent = run.agent.Agent(network, plan)
         self.replay = FrameReplay(
             run.replay.capacity,
@@ -69,8 +71,9 @@ class Experiment:
             shuffle_labels=run.aux.shuffle_labels,
             sampler=self.agent.make_sampler(),
         )
-        losses = "+".join(map(title_of, plan.losses.values()))
-        self.method = run.agent.title(losses, network, plan) + plan.control
+        self.method = run.agent.title(plan.title_of_losses, network, plan) + plan.control
+        if run.pretrained is not None:
+            self.method += ", frozen" if run.freeze_encoder else ", pre-trained"
         self.action_repeat = self.simulator.action_repeat
         self.stride = self.action_repeat * run.num_envs  # The env_steps of one `step`.
         self.agent_steps = 0

@@ -71,6 +71,12 @@ class Plan:
         return f" with {controls}" if controls else ""
 
     @property
+    def title_of_losses(self) -> str:
+        """Without those that are part of the agent."""
+        added = [v for k, v in self.losses.items() if k not in self.settings.agent._losses]
+        return "+".join(map(auxiliary.title_of, added))
+
+    @property
     def uses_pairs(self) -> bool:
         return bool(self.needs.partners or self.needs.in_batch)
 
@@ -109,7 +115,7 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     if eval_task.suite != task.suite:
         raise SettingError(f"eval_task={eval_task.name} is of another suite than {task.name}")
     agent = find_agent(given.get("agent.name", given.get("agent")), task.discrete)
-    losses = auxiliary.find_losses(given.get("aux.name", given.get("aux", "rcrl")))
+    losses = auxiliary.find_losses(given.get("aux.name", given.get("aux", "rcrl")), agent._losses)
     encoder = find_encoder(given.get("encoder"))
     if taken := [f.name for f in dataclasses.fields(AuxSettings) if f.name in losses]:
         raise SettingError(f"a loss cannot be called {taken[0]!r}, since aux.{taken[0]} is taken")
@@ -148,7 +154,8 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
 
     later = {k: values.pop(k) for k, v in [*values.items()] if _is_rule(k, v)}
     _refuse_unknown(dotted(arguments), set_all(values))
-    for key, rule in later.items():
+    # The agent's first, since the schedule may follow from them.
+    for key, rule in sorted(later.items(), key=lambda item: not item[0].startswith("agent.")):
         set_all({key: rule(run)})
     for loss in losses.values():
         loss._suit(run)
@@ -198,6 +205,11 @@ def _check(plan: Plan) -> None:
         raise SettingError(f"{run.task} has no obs={plain(run.obs) or 'null'}. {hint}")
     if run.augment == "crop" and suite != "dmc":
         raise SettingError("augment=crop needs dm_control's larger renders. Use augment=shift")
+    if run.freeze_encoder and (run.pretrained is None or plan.losses):
+        raise SettingError(
+            "freeze_encoder=true needs pretrained=, and aux=none on an agent without a loss of its "
+            "own, since no loss can train a frozen encoder"
+        )
     if plan.needs.in_batch and run.agent.batch_size % 2:
         raise SettingError(
             f"aux.pairing=in_batch needs an even agent.batch_size; got {run.agent.batch_size}"

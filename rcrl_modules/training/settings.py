@@ -61,6 +61,8 @@ class RunSettings:
     distractor: str | None = setting(None, choices=[*DISTRACTORS], folder=False)
     distractor_strength: float | None = setting(None, 0, 10)  # null: 0.5 for noise, or else 1.
     encoder: str | None = None  # null: by the observation and model.convs.
+    pretrained: str | None = None  # The folder of a `pretrain`, whose encoder the run starts from.
+    freeze_encoder: bool = False
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     aux: AuxSettings = field(default_factory=AuxSettings)
     eval: EvaluationSettings = field(default_factory=EvaluationSettings)
@@ -84,6 +86,7 @@ class RunSettings:
     # Of images: shift (DrQ), or in control crop (CURL: render 100/84 as large, then crop).
     augment: str = setting("none", choices=("shift", "crop", "none"))
     shift: int = setting(4, 0)  # Pixels each way.
+    intensity: float = setting(0.0, 0, 0.5)  # With `augment`: the deviation of a random brightness.
     env: Any = None  # The suite's settings.
     model: Any = None  # The agent's `Model`.
     agent: Any = None  # An `AgentSettings`.

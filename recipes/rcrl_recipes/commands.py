@@ -22,6 +22,10 @@ def rainbow_atari() -> None:
     _run("rcrl_rainbow_atari", "atari", "ale_py", *RECIPES)
 
 
+def pretrain() -> None:
+    _run("pretrain", "recipes", *RECIPES)
+
+
 def evaluate() -> None:
     _run("evaluate", "recipes", *RECIPES)  # The run's simulator names its own extra.
 

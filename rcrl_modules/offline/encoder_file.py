@@ -1,0 +1,45 @@
+"""The file in which `pretrain` hands an encoder to `train`."""
+
+from pathlib import Path
+
+from rcrl_modules.checks import SettingError
+from rcrl_modules.models.network import Network
+from rcrl_modules.storage import load_tensors, save_tensors
+
+ENCODER_FILE = "encoder.pt"
+
+
+def save_encoder(network: Network, folder: Path) -> None:
+    weights = {name: value.cpu() for name, value in network.backbone().state_dict().items()}
+    save_tensors({"weights": weights, "meaning": _meaning(network)}, folder / ENCODER_FILE)
+
+
+def load_encoder(network: Network, place: str, *, freeze: bool) -> None:
+    path = Path(place).expanduser()
+    if not (path := path / ENCODER_FILE if path.is_dir() else path).is_file():
+        raise SettingError(f"pretrained must be a folder that pretrain wrote; there is no {path}")
+    content, backbone = load_tensors(path), network.backbone()
+    if "meaning" not in content:
+        raise SettingError(f"{path} is not a pre-trained encoder")
+    stored, now = (
+        meaning | {name: [*value.shape] for name, value in weights.items()}
+        for meaning, weights in (
+            (content["meaning"], content["weights"]),
+            (_meaning(network), backbone.state_dict()),
+        )
+    )
+    if name := next((k for k in now | stored if now.get(k) != stored.get(k)), None):
+        raise SettingError(
+            f"{path} is another encoder: {name} was {stored.get(name, 'absent')}, and is "
+            f"{now.get(name, 'absent')}. Give pretrain this run's task, agent, preset and model"
+        )
+    backbone.load_state_dict(content["weights"])
+    if freeze:
+        backbone.requires_grad_(False).eval()
+
+
+def _meaning(network: Network) -> dict[str, object]:
+    """What could change the weights' meaning, and leave their shapes alone."""
+    names = ("frame_differences", "conv_strides") * network.spaces.has_images
+    found = {f"model.{name}": getattr(network.architecture, name, None) for name in names}
+    return found | {"the observation": [*network.spaces.shapes.items()]}

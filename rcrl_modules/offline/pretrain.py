@@ -1,0 +1,194 @@
+"""`pretrain`: auxiliary losses alone train an encoder on stored data."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.objectives import LossModule
+
+from rcrl_modules.agents import SHIPPED
+from rcrl_modules.agents.base import Agent, Clock
+from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.data.replay import FrameReplay
+from rcrl_modules.envs.gym import RENDER_SIZE, shrink
+from rcrl_modules.envs.spaces import Observation
+from rcrl_modules.envs.tasks import Task
+from rcrl_modules.extras import require
+from rcrl_modules.machine import running_on
+from rcrl_modules.models.network import Network
+from rcrl_modules.objectives.targets import move_towards
+from rcrl_modules.offline.encoder_file import save_encoder
+from rcrl_modules.offline.feed import steps_of, threshold_of
+from rcrl_modules.offline.sources import Source, StoredReplay, open_data
+from rcrl_modules.policy import read_policy_file
+from rcrl_modules.seeds import make_generator
+from rcrl_modules.settings import convert, dotted
+from rcrl_modules.training.plan import Plan, make_plan
+
+__all__ = ["pretrain"]
+
+TARGET_TAU = 0.01
+LOGGED_ROWS = 20
+PROBE_PAIRS = 128
+# A run folder's settings that say what its replay's frames are, and what reads them.
+FROM_THE_RUN = ("preset", "obs", "encoder", "network", "augment", "shift", "env.", "model.")
+
+
+def pretrain(
+    data: Any,
+    aux: Any = "rcrl",
+    encoder: str | Callable[..., Any] | None = None,
+    *,
+    task: str | Callable[[], Any] | None = None,
+    updates: int = 5000,
+    lr: float = 1e-3,
+    run_dir: str | Path = "runs/pretrained",
+    **settings: Any,
+) -> Path:
+    """Trains an encoder on stored steps, and returns the folder for `train(pretrained=...)`.
+
+    The data passes once through a replay of `replay.capacity` rows, and the rest stays on its disk.
+
+    Args:
+        data: a TensorDict of steps [..., T] or its memmap folder, a Minari dataset or its id, or a
+            run folder with a checkpoint.
+        aux: as in `train`.
+        encoder: likewise.
+        task: where the data is from. It gives the spaces and the presets, and is not played.
+        settings: those of `train` that shape the network, the batches and the losses.
+    """
+    require("recipes", "matplotlib", "psutil", "tqdm", "yaml")
+    check_range("updates", updates := convert("updates", updates, int), 1)
+    check_range("lr", lr := convert("lr", lr, float), 0)
+    if (folder := Path(run_dir).expanduser()).exists() and any(folder.iterdir()):
+        raise SettingError(
+            f"{folder} is not empty, and is never overwritten. Choose another run_dir"
+        )
+    given = {"aux": aux} | ({} if encoder is None else {"encoder": encoder}) | dotted(settings)
+    source, plan, largest_reward = _open(data, task, given)
+    if not plan.losses or any(getattr(x, "labels", None) == "critic" for x in plan.losses.values()):
+        raise SettingError("pretrain needs an auxiliary loss, and one that reads no critic")
+    if sum(source.lengths) < 2:
+        raise SettingError(f"the data has {sum(source.lengths)} steps")
+    with running_on(plan.device, plan.settings.threads, plan.settings.seed):
+        network = plan.settings.agent.Network(source.spaces, plan.settings.model, plan.encoder)
+        if not any(p.requires_grad for p in network.backbone().parameters()):
+            raise SettingError("this encoder has no weights to train")
+        _run(source, _Pretrainer(network, plan, lr), largest_reward, updates, folder)
+    return folder
+
+
+def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, float | None]:
+    from rcrl_modules.training.run_folder import read_config
+
+    # There is no RL gradient to take a share of.
+    given = {"aux.gradient_ratio": None} | given
+    if isinstance(data, str | Path) and (Path(data).expanduser() / "config.yaml").is_file():
+        run_dir = Path(data).expanduser()
+        source: Source = StoredReplay(run_dir, config := read_config(run_dir))
+        own = {
+            k: v for k, v in dotted(config).items() if k.startswith(FROM_THE_RUN) and v is not None
+        }
+        own["aux.threshold"] = config.get("segment_threshold", "auto")
+        if "agent" not in given and config["agent"]["name"] in SHIPPED:
+            own["agent"] = config["agent"]["name"]
+        else:  # Another agent has another model.
+            own = {k: v for k, v in own.items() if not k.startswith(("model.", "network"))}
+        is_own = read_policy_file(run_dir)["simulator"]["suite"] == "gym"
+        task = _stand_in(source) if is_own else config["task"]
+        return source, make_plan({"task": task} | own | given), None
+    source = open_data(data)
+    if task is None:
+        plan = make_plan({"task": _stand_in(source)} | given)
+        for part in source.spaces.parts.values():
+            shrink(
+                part, plan.settings.env.image_size or (RENDER_SIZE if plan.settings.obs else None)
+            )
+        source.spaces = replace(source.spaces, frame_stack=plan.settings.env.frame_stack)
+        return source, plan, None
+    plan = make_plan({"task": task} | given)
+    with closing(plan.task.simulator(plan.settings)) as simulator:
+        source.spaces, source.blank_history = simulator.spaces, simulator.blank_history
+        return source, plan, simulator.largest_reward
+
+
+def _stand_in(source: Source) -> Task:
+    """For a task of the user's own, whose code is not needed."""
+    return Task(source.name, "gym", "", source.spaces.actions.discrete)
+
+
+def _run(
+    source: Source, agent: "_Pretrainer", largest_reward: float | None, updates: int, folder: Path
+) -> None:
+    import yaml
+    from tqdm import tqdm, trange
+
+    from rcrl_modules.training.advice import advice
+    from rcrl_modules.training.logs import RunLog
+
+    plan, run, total = agent.plan, agent.plan.settings, sum(source.lengths)
+    generator, threshold = make_generator(run.seed, "episodes"), run.aux.threshold
+    if not isinstance(threshold, float):
+        threshold = threshold_of(source, largest_reward, generator)
+    replay = FrameReplay(
+        min(run.replay.capacity, total),
+        source.spaces,
+        n_step=run.replay.n_step,
+        discount=run.agent.discount,
+        device=plan.device,
+        needs=plan.needs,
+        generator=make_generator(run.seed, "pairs"),
+        shuffle_labels=run.aux.shuffle_labels,
+    )
+    print(f"{total:,} steps of {source.name} ({source.spaces}); segment threshold {threshold:g}")
+    steps, fed, warned = steps_of(source, threshold, run.aux.segment_length, generator), 0, set()
+    log = RunLog(folder, "")
+    for update in trange(1, updates + 1, unit=" updates", mininterval=2):
+        due = replay.capacity + (total - replay.capacity) * update // updates
+        for step in islice(steps, due - fed):
+            replay.add(step)
+        fed = due
+        log.tally(agent.learn(replay, Clock(fed, False, update, updates)))
+        if update * LOGGED_ROWS // updates > (update - 1) * LOGGED_ROWS // updates:
+            folder.mkdir(parents=True, exist_ok=True)
+            pairs = replay.sample_probe(PROBE_PAIRS, make_generator(run.seed, f"probe {update}"))
+            log.add_metrics({"env_steps": fed, "updates": update, **agent.probe(pairs)})
+            save_encoder(agent.network, folder)
+            record = {"data": source.name, "updates": update, "segment_threshold": threshold}
+            (folder / "pretraining.yaml").write_text(yaml.safe_dump(record | plan.stored), "utf-8")
+            for cause, message in advice(plan, log.metrics).items():
+                if cause not in warned:
+                    tqdm.write(f"Warning: {message}", file=sys.stderr)
+                    warned.add(cause)
+    print(f"The encoder is in {folder}. Train from it with pretrained={folder}")
+
+
+class _NoLoss(LossModule):
+    """Stands where the RL loss would."""
+
+    in_keys, out_keys = ["features"], ["loss_none"]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return TensorDict(loss_none=0 * tensordict["features"].sum())
+
+
+class _Pretrainer(Agent):
+    def __init__(self, network: Network, plan: Plan, lr: float) -> None:
+        if any(ratio is not None for ratio in plan.gradient_ratios.values()):
+            raise SettingError("pretrain has no RL gradient for a gradient_ratio. Set weights")
+        super().__init__(network, plan)
+        self.join(_NoLoss(), lr=lr)
+
+    def explore(self, observations: Observation, clock: Clock) -> Tensor:
+        raise NotImplementedError("the data has the actions")
+
+    def update(self, replay: FrameReplay, progress: float) -> Mapping[str, Tensor]:
+        out = self.descend(self.sample(replay))
+        move_towards(self.target, self.network.backbone(), TARGET_TAU)
+        return {k: v for k, v in out.items() if not k.startswith(("gradient_share", "loss_none"))}

@@ -1,0 +1,136 @@
+import shutil
+import warnings
+from functools import partial
+
+import minari
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from tensordict import TensorDict
+
+import rcrl_modules as rcrl
+from commands import ROOT, call_main, read_csv
+from own import BOX, CHOICE, IMAGE, TINY, VECTOR, Noise
+from rcrl_modules.data.replay import FrameReplay
+from rcrl_modules.storage import load_tensors
+
+SMALL = {"preset": "smoke", "updates": 4, "agent.batch_size": 4, "aux.hidden": 4, "device": "cpu"}
+
+
+@pytest.fixture
+def added(monkeypatch):
+    """The steps that enter any replay, as (observation, action, reward, next, terminal)."""
+    steps, add = [], FrameReplay.add
+
+    def noting(replay, step, env=0):
+        after = step["next"]
+        values = step["observation"], step["action"], after["reward"], after["observation"]
+        flat = (x["camera"] if isinstance(x, TensorDict) else x for x in values)
+        steps.append((*(tuple(x.flatten().tolist()) for x in flat), bool(after["terminated"])))
+        add(replay, step, env)
+
+    monkeypatch.setattr(FrameReplay, "add", noting)
+    return steps
+
+
+def counting(envs=2, length=6):
+    """Environment e observes 100e + t, earns t, and ends an episode for good at t = 2."""
+    t = torch.arange(length).expand(envs, length)[..., None]
+    now, ended = (t + 100 * torch.arange(envs)[:, None, None]).float(), t == 2
+    after = {"observation": now + 1 - 0.5 * ended, "reward": t.float(), "done": ended}
+    steps = {"observation": now, "action": (t / 2).expand(envs, length, 2), "next": after}
+    return TensorDict(steps, batch_size=(envs, length)).contiguous()
+
+
+def test_a_mapped_tensordict_passes_once_through_a_smaller_replay(added):
+    counting().memmap("data")
+    task = partial(Noise, spaces.Box(-999, 999, (1,)))  # Its actions span [-2, 3].
+    settings = {"replay": {"capacity": 5}, "env": {"frame_stack": 2}}
+    folder = rcrl.pretrain("data", "rcrl_spr_z_learning", task=task, **SMALL, **settings)
+    expected = [
+        (
+            (first + t - (t not in (0, 3)), first + t),
+            pytest.approx([t / 5 - 0.2] * 2),
+            (t,),
+            (first + t, first + t + 1 - 0.5 * (t == 2)),
+            t == 2,
+        )
+        for first in (0, 100)
+        for t in range(6)
+    ]
+    assert sorted(added) == expected
+    assert [row["env_steps"] for row in read_csv(folder / "metrics.csv")] == ["6", "8", "10", "12"]
+
+
+def test_a_runs_replay_gives_the_steps_that_it_played(added):
+    task = partial(Noise, spaces.Dict(camera=IMAGE, angles=VECTOR), CHOICE)
+    run = rcrl.train(task, num_envs=2, env={"frame_stack": 2}, **TINY | {"env_steps": 30})
+    played = sorted(added)
+    added.clear()
+    call_main("pretrain", run.run_dir, "aux=spr", "updates=2", "run_dir=2026_01_02")
+    assert (sorted(added), len(played)) == (played, 30)
+    settings = {"env": {"frame_stack": 2}, "pretrained": "2026_01_02", "run_dir": "again"}
+    again = rcrl.train(task, **TINY, **settings)
+    assert "method: RCRL, pre-trained" in (again.run_dir / "config.yaml").read_text()
+
+
+def test_a_minari_dataset_that_we_record(added, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    env, episodes = Noise(VECTOR, CHOICE), []
+    for seed in range(3):
+        actions, observations = [-1, 1, 0, 1, -1], [env.reset(seed=seed)[0]]
+        seen, rewards, *ends, _ = zip(*map(env.step, actions), strict=True)
+        columns = np.array([*observations, *seen]), np.array(actions), *map(list, (rewards, *ends))
+        names = "observations", "actions", "rewards", "terminations", "truncations"
+        episodes.append(EpisodeBuffer(**dict(zip(names, columns, strict=True))))
+    with warnings.catch_warnings(action="ignore"):  # It asks for an author and the like.
+        minari.create_dataset_from_buffers(
+            "noise/ours-v0", episodes, action_space=CHOICE, observation_space=VECTOR
+        )
+    rcrl.pretrain("noise/ours-v0", "rcrl_spr", **SMALL)
+    expected = [
+        (*(tuple(np.float32(x).flatten().tolist()) for x in values), False)
+        for e in episodes
+        for values in zip(
+            e.observations, e.actions + 1, e.rewards, e.observations[1:], strict=False
+        )
+    ]
+    assert sorted(added) == sorted(expected)
+
+
+@pytest.mark.parametrize("agent", ["sac", "drqv2", "ppo"])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_run_starts_from_the_encoder_and_moves_it_unless_frozen(agent, frozen):
+    task = partial(Noise, spaces.Box(-999, 999, (1,)), BOX)
+    folder = rcrl.pretrain(counting(), "spr", task=task, agent=agent, **SMALL)
+    stored = load_tensors(folder / "encoder.pt")["weights"]
+    settings = TINY | {"pretrained": folder, "freeze_encoder": frozen, "seed": 1, "env_steps": 48}
+    run = rcrl.train(task, agent, "none", **settings | {"agent.lr": 1e-4})
+    found = run.policy.network.backbone().state_dict()
+    gap = max((found[name] - value).abs().max() for name, value in stored.items())
+    assert gap == 0 if frozen else 0 < gap < 0.01
+
+
+def test_what_does_not_fit_is_refused(tmp_path):
+    def refused(message, data, **settings):
+        with pytest.raises(ValueError, match=message):
+            rcrl.pretrain(data, **SMALL | settings)
+
+    fitting = counting().apply(lambda x: x / 10 if x.is_floating_point() else x)
+    refused("not in time order", fitting.transpose(0, 1))
+    refused("2 wide and from .*, do not fit", counting())
+    refused("with .*'reward'", fitting.exclude(("next", "reward")))
+    refused(r"must have shape \[4\]", fitting, task=Noise)
+    refused("needs an auxiliary loss", fitting, aux="none")
+    refused("not a run folder", "nowhere")
+    old = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari"
+    shutil.copytree(old, "old", ignore=shutil.ignore_patterns("0*.pt"))
+    refused("kept no checkpoint", "old")
+    folder = rcrl.pretrain(fitting, **SMALL)
+    refused("never overwritten", fitting)
+    with pytest.raises(ValueError, match=r"another encoder: the observation was .*\[1\]"):
+        rcrl.train(Noise, pretrained=folder, **TINY)
+    with pytest.raises(ValueError, match="no loss can train a frozen encoder"):
+        rcrl.train(Noise, pretrained=folder, freeze_encoder=True, **TINY)
