@@ -25,7 +25,8 @@ Summary = dict[str, dict[str, dict[str, dict[str, Any]]]]
 def summarise(run: dict[str, Any]) -> Summary:
     summary: Summary = {}
     for benchmark in run["benchmarks"]:
-        case = dict(benchmark["extra_info"], ms=float(f"{benchmark['stats']['min'] * 1e3:.4g}"))
+        seconds = benchmark["stats"]["min"] / benchmark["extra_info"].get("calls", 1)
+        case = dict(benchmark["extra_info"], ms=float(f"{seconds * 1e3:.4g}"))
         hardware = case.pop("hardware")
         if benchmark["group"].endswith("cpu"):
             hardware = f"{run['machine_info']['cpu'].get('brand_raw', 'CPU')}, {hardware}"

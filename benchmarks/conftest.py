@@ -35,7 +35,7 @@ def measure(benchmark, tmp_path):
 
     Each group has one case with `baseline=True`. A case with `at_least` is tracked: it must be
     that many times as fast as the baseline, and not much slower than its stored ratio.
-    Further keywords are kept with the figures.
+    Further keywords are kept with the figures, and `calls` also divides the time.
     """
 
     def run(function, group, name, *, device="cpu", baseline=False, at_least=None, **details):

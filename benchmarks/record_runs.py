@@ -154,7 +154,8 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
 def settings_of(row: Row) -> dict[str, str]:
     """With the values in effect for settings that were added after the row was."""
     settings = dict(setting.split("=", 1) for setting in row["settings"].split())
-    return {name: as_override(value) for name, value in upgrade_settings(settings).items()}
+    upgraded = upgrade_settings(settings).items()
+    return {name: as_override(value) for name, value in upgraded if name != "probe_steps"}
 
 
 def _describe(run: Run, config: dict[str, Any], metrics: list[Row]) -> Row:

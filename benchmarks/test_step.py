@@ -89,3 +89,23 @@ def test_an_update_at_the_published_size(measure, device, precision):
         baseline=precision == "float32",
         at_least=None if precision == "float32" else 1,
     )
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "drq_eps", "spr", "sac", "drqv2", "ppo"])
+def test_each_agents_step(measure, device, agent):
+    """Without an added loss. PPO's rollout is one timed call, at its usual updates per step."""
+    recipe = "rainbow_atari" if agent in ("rainbow", "drq_eps", "spr") else "sac_dmc"
+    steps, warm_up = (128, "agent.rollout=128") if agent == "ppo" else (4, "learning_starts=120")
+    overrides = [*RECIPES[recipe, device], f"agent={agent}", "aux=none", f"device={device}"]
+    keep_freed_memory()
+    experiment = compose_experiment(recipe, *overrides, warm_up)
+    for _ in range(128):
+        experiment.step()
+    measure(
+        lambda: [experiment.step() for _ in range(steps)],
+        f"{recipe} agents, a step",
+        agent,
+        device=device,
+        baseline=agent in ("rainbow", "sac"),
+        calls=steps,
+    )

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 LOGGED = ("entropy", "clip_fraction", "kl_approx")  # Beside the losses.
 
 
+class _Loss(ClipPPOLoss):
+    def _get_entropy(self, dist: Any, adv_shape: torch.Size) -> Tensor:
+        """The stock one reads its result on the host, which a CUDA graph cannot hold."""
+        return dist.entropy().unsqueeze(-1)
+
+
 class PPOAgent(Agent):
     network: PPONetwork
     settings: PPO
@@ -43,7 +49,7 @@ class PPOAgent(Agent):
             distribution_class=partial(policy_distribution, discrete=discrete),
             return_log_prob=True,
         )
-        loss = ClipPPOLoss(
+        loss = _Loss(
             actor,
             TensorDictModule(self.value, ["features"], ["state_value"]),
             clip_epsilon=settings.clip,

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from rcrl_modules.encoders import Choice, make_encoder
 from rcrl_modules.encoders.general import width_of
@@ -79,13 +78,14 @@ class ActionEmbedding(nn.Module):
 def action_vectors(action: Tensor, batch: torch.Size, width: int) -> Tensor:
     """[*batch, width], from vectors, or one-hot from indices with or without a trailing 1."""
     if action.shape == (*batch, width) and (width > 1 or action.is_floating_point()):
-        return action.float() if not action.is_floating_point() else action
+        return action if action.is_floating_point() else action.float()
     if action.shape not in (batch, (*batch, 1)) or action.is_floating_point():
         raise ValueError(
             f"actions must have shape {[*batch, width]}, or be whole numbers of shape {[*batch]}; "
             f"got {action.dtype} of shape {[*action.shape]}"
         )
-    return one_hot(action.reshape(batch).long(), width).float()
+    vectors = torch.zeros(*batch, width, device=action.device)
+    return vectors.scatter_(-1, action.reshape(*batch, 1).long(), 1)
 
 
 def join_action(features: Tensor, action: Tensor) -> Tensor:

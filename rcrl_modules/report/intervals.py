@@ -57,6 +57,11 @@ def difference(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
     return _sum_of_means([ours, -theirs])
 
 
+def mean_difference(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
+    """`difference`, averaged over tasks."""
+    return _sum_of_means([x / len(pairs) for ours, theirs in pairs for x in (ours, -theirs)])
+
+
 def mean_band(rows: np.ndarray) -> Band:
     """`mean` at each point, from [seeds, points]."""
     value, seeds = rows.mean(0), len(rows)

@@ -21,6 +21,7 @@ class Published(NamedTuple):
     method: str
     env_steps: int
     scores: dict[str, float]  # By task.
+    credit: str = ""  # If it has its own, it is shown only beside runs of that agent.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,18 @@ def _rows(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader((PUBLISHED / name).read_text(encoding="utf-8").splitlines()))
 
 
+def _columns(name: str) -> list[Published]:
+    columns: dict[tuple[str, int], dict[str, float]] = {}
+    for row in _rows(name):
+        scores = columns.setdefault((row["method"], int(row["env_steps"])), {})
+        scores[row["task"]] = float(row["score"])
+    return [Published(*key, scores) for key, scores in columns.items()]
+
+
+def _later(credit: str, *agents: str) -> list[Published]:
+    return [p._replace(credit=credit) for p in _columns("later_agents.csv") if p.method in agents]
+
+
 def _atari() -> Suite:
     games = {row.pop("game"): row for row in _rows("atari100k_slides.csv")}
     columns = {
@@ -59,21 +72,18 @@ def _atari() -> Suite:
         "Atari",
         "human-normalised score",
         {game: (random[game], human[game]) for game in games},
-        [Published(method, 400_000, scores) for method, scores in columns.items()],
+        [Published(method, 400_000, scores) for method, scores in columns.items()]
+        + _later("Agarwal et al. (2021), means of 100 runs", "DrQ(eps)", "SPR"),
         "Liu et al. (ICLR 2021), means of 5 seeds",
     )
 
 
 def _control() -> Suite:
-    columns: dict[tuple[str, int], dict[str, float]] = {}
-    for row in _rows("dmc_published_scores.csv"):
-        scores = columns.setdefault((row["method"], int(row["env_steps"])), {})
-        scores[row["task"]] = float(row["score"])
     return Suite(
         "Control",
         "return / 1000",
         dict.fromkeys(CONTROL_TASKS, (0.0, 1000.0)),
-        [Published(*key, scores) for key, scores in columns.items()],
+        _columns("dmc_published_scores.csv") + _later("Yarats et al. (2021)", "DrQ-v2"),
         "CURL (Srinivas et al., 2020) and DrQ (Kostrikov et al., 2020)",
     )
 

@@ -24,6 +24,7 @@ class _Column(NamedTuple):
     budget: int | None = None
     seeds: str = ""
     competes: bool = False  # For bold.
+    credit: str = ""
 
 
 def score_table(methods: list[Method]) -> Table:
@@ -64,7 +65,8 @@ def score_table(methods: list[Method]) -> Table:
     if any(partial):
         caption += " † marks a median with tasks missing."
     if published:
-        caption += f" Published columns: {suite.credit}."
+        credits = dict.fromkeys(column.credit or suite.credit for column in published)
+        caption += f" Published columns: {'; '.join(credits)}."
     header = ["Game" if suite is ATARI else "Task", *(column.heading for column in columns)]
     return Table(header, body, footer, caption)
 
@@ -117,13 +119,22 @@ def _column(method: Method) -> _Column:
 def _published(suite: Suite, tasks: list[str], ours: list[_Column]) -> list[_Column]:
     """Those at one of our budgets, or all if there are none. No column is shown twice."""
     budgets = [column.budget for column in ours if column.budget]
-    matching = [p for p in suite.published if any(is_same_budget(p.env_steps, b) for b in budgets)]
+    agents = {column.heading.partition(" (")[0].rpartition(" on ")[2] for column in ours}
+    shown = [p for p in suite.published if not p.credit or p.method in agents]
+    matching = [p for p in shown if any(is_same_budget(p.env_steps, b) for b in budgets)]
     columns = []
-    for method, env_steps, all_scores in matching or suite.published:
+    for method, env_steps, all_scores, credit in matching or shown:
         scores = {task: all_scores[task] for task in tasks if task in all_scores}
         is_input = any(c.scores == scores and method.lower() in c.heading.lower() for c in ours)
         if scores and not is_input:
-            columns.append(_Column(f"{method} (published)", scores, env_steps))
+            columns.append(
+                _Column(
+                    f"{method} (published)",
+                    scores,
+                    env_steps,
+                    credit=credit and f"{method} from {credit}",
+                )
+            )
     return columns
 
 

@@ -1,6 +1,7 @@
 """An update compiles whole, never waits for the device, and is the same when captured."""
 
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -14,20 +15,30 @@ RECIPES = {
     "sac": ("sac_dmc", "task=cartpole-swingup"),
     "rainbow": ("rainbow_atari",),
 }
+LATER = {
+    "drq_eps": ("rainbow_atari", "agent=drq_eps"),
+    "spr": ("rainbow_atari", "agent=spr", "updates_per_step=1"),
+    "drqv2": ("sac_dmc", "task=cartpole-swingup", "agent=drqv2"),
+    "ppo": ("sac_dmc", "task=cartpole-swingup", "agent=ppo", "agent.rollout=32"),
+}
+AGENTS = RECIPES | LATER
 REFERENCE = partial(pairwise_contrastive_loss, backend="reference")
-COMMON = ("preset=smoke", "learning_starts=25", "aux=rcrl_curl", "aux.gradient_ratio=0.3")
+COMMON = ("preset=smoke", "learning_starts=25", "aux.gradient_ratio=0.3", "agent.batch_size=8")
+LOSSES = "aux=rcrl_curl_spr_z_learning"
 
 
 def learn(recipe, updates, *overrides):
     """An experiment, and the outputs of its first updates."""
-    experiment = compose_experiment(*RECIPES[recipe], *COMMON, *overrides)
-    for _ in range(25):
+    experiment = compose_experiment(*AGENTS[recipe], *COMMON, LOSSES, *overrides)
+    for _ in range(32 if recipe == "ppo" else 25):
         experiment.step()
     return experiment, update(experiment, updates)
 
 
 def update(experiment, count):
     agent = experiment.agent
+    if experiment.plan.stored["agent"]["name"] == "ppo":  # Its last batch, again and again.
+        return [agent.update(experiment.replay, 0) for _ in range(count)]
     return agent.learn(experiment.replay, Clock(25, False, agent.updates + count, 10**9))
 
 
@@ -66,8 +77,10 @@ class HostReads(TorchDispatchMode):
         return function(*arguments, **(keywords or {}))
 
 
-@pytest.mark.parametrize("pairing", ["all_pairs", "triplet", "in_batch"])
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    ("recipe", "pairing"),
+    [*product(RECIPES, ["all_pairs", "triplet", "in_batch"]), *product(LATER, ["all_pairs"])],
+)
 def test_an_update_reads_no_tensor_value_on_the_host(recipe, pairing, monkeypatch):
     experiment, _ = learn(recipe, 2, "device=cpu", f"aux.pairing={pairing}")
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # Takes the branches that a GPU takes.
@@ -82,7 +95,7 @@ def test_an_update_reads_no_tensor_value_on_the_host(recipe, pairing, monkeypatc
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", AGENTS)
 def test_an_update_never_waits_for_the_gpu(recipe):
     experiment, _ = learn(recipe, 2, "device=cuda")
     torch.cuda.set_sync_debug_mode("error")
@@ -94,8 +107,9 @@ def test_an_update_never_waits_for_the_gpu(recipe):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("compile_", [False, True])
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    ("recipe", "compile_"), [*product(AGENTS, [False]), *product(RECIPES, [True])]
+)
 def test_a_captured_update_equals_the_eager_one(recipe, compile_):
     # Inductor's own random numbers differ from eager ones.
     with torch._inductor.config.patch(fallback_random=True):

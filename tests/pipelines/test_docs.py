@@ -30,6 +30,13 @@ def test_the_call_on_the_page_about_extending(tmp_path, monkeypatch):
     assert float(last["gradient_share_spr"]) == pytest.approx(0.15)
 
 
+def test_the_pre_training_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_in("docs/pretraining.md"), names := {})
+    first, *_, last = read_csv(names["folder"] / "metrics.csv")
+    assert float(last["loss_spr"]) < float(first["loss_spr"]) / 2
+
+
 def test_a_stock_dqn_takes_rcrl_in_six_lines_and_a_print():
     code, names = (ROOT / "examples" / "torchrl_pipeline.py").read_text(), {}
     added = [line for line in code.splitlines() if line.endswith("# RCRL")]

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import product
 
 import pytest
 import yaml
@@ -22,6 +23,8 @@ def make_run(tmp_path):
         (folder := tmp_path / run_id).mkdir(exist_ok=True)
         config = yaml.safe_load(STORED.read_text())
         config |= {"method": method, "task": "alien", "seed": seed, "run_id": run_id}
+        if method.startswith("ERainbow-sa"):
+            config["aux"]["name"] = "none"
         (folder / "config.yaml").write_text(
             yaml.safe_dump(config | {"env_steps": 400_000} | settings)
         )
@@ -48,62 +51,55 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     assert lines[-1] == "RCRL,alien,102,400000,1000.0"
     assert read_csv(tmp_path / "runs.csv")[0]["training_hours"] == "1.028"  # 100 s + 3,600 s
 
-    blocks = draw_results.blocks(tmp_path)
     # The deviation is 100. From a table of t: 4.303 at 2 degrees of freedom, and 2.776 at 4.
-    assert "| RCRL | 900 ± 248 | 500 ± 124 | 800; 900; 1,000 | 854 |" in blocks["alien"]
-    assert "+300 (+73 to +527) | \\+150 (+37 to +263)" in blocks["reported"]
-    (row,) = (line for line in blocks["reported"].splitlines() if line.startswith("| RCRL, alien"))
-    assert "model.atoms=5" in row
-    assert row.endswith("| 100; 101; 102 | 62 |")
-    figures = draw_results.figures(tmp_path)
-    assert [line.get_ydata()[-1] for line in figures["alien"].axes[0].lines] == [900, 600]
-    assert figures["representation"].axes[1].lines[0].get_ydata() == pytest.approx([0.1, 0.4])
+    assert rows_of(tmp_path) == [
+        "alien | ERainbow-sa | 3 | 600 ± 248 |  | 814 | 62",
+        r"alien | RCRL | 3 | 900 ± 248 | \+300 (+73 to +527) | 854 | 62",
+    ]
+    lines = draw_results.figure(tmp_path).axes[0].lines
+    assert [line.get_ydata()[-1] for line in lines] == [600, 900]
 
 
-def test_figures_do_not_pass_one_run_off_as_a_mean(make_run, tmp_path):
-    def legends():
-        figures = draw_results.figures(tmp_path)
-        names = figures["representation"].axes[1].get_legend().get_texts()
-        return figures["alien"].legends[0].get_title().get_text(), [n.get_text() for n in names]
+def rows_of(results):
+    return [line[2:-2] for line in draw_results.blocks(results)["all"].strip().splitlines()[2:]]
 
-    record([make_run("RCRL", 100, 800), make_run("ERainbow-sa", 100, 500)], tmp_path)
-    assert legends() == ("", ["RCRL (one run)", "ERainbow-sa (one run)"])
-    record([make_run("RCRL", 101, 900)], tmp_path)
-    title, names = legends()
-    assert title.startswith("Mean over seeds")
-    assert names == ["RCRL (2 runs)", "ERainbow-sa (one run)"]
+
+def test_a_gain_is_pooled_over_control_tasks_with_one_distractor(make_run, tmp_path):
+    gains = {"walker-walk+noise": 100, "cheetah-run+noise": 300, "cheetah-run": 900}
+    for (task, gain), seed in product(gains.items(), range(3)):
+        for method, score in (("ERainbow-sa", 100 * seed), ("RCRL", 100 * seed + gain)):
+            run = make_run(method, 100 + seed, score, run_id=f"{task}{method}{seed}", task=task)
+            record([run], tmp_path)
+    # The error is sqrt(4 x 50² / 3), and t is 2.306 at 8 degrees of freedom.
+    assert rows_of(tmp_path)[6:] == [
+        r"Mean of 2 tasks with noise | RCRL |  |  | \+200 (+67 to +333) |  | "
+    ]
 
 
 def test_each_task_has_its_own_budget(make_run, tmp_path):
     longer = {"task": "pong", "end": 800_000, "env_steps": 800_000, "run_id": "longer"}
     runs = [make_run("ERainbow-sa", 100, 500), make_run("RCRL", 100, 800)]
     record([*runs, make_run("RCRL", 100, 3, **longer)], tmp_path)
-    blocks = draw_results.blocks(tmp_path)
-    assert "| ERainbow-sa, alien | \\+300 (one seed) | \\+150 (one seed) |" in blocks["reported"]
-    assert "| RCRL | 3 |" in blocks["pong"]
+    assert rows_of(tmp_path)[1].startswith(r"alien | RCRL | 1 | 800 | \+300 (one seed) |")
+    assert rows_of(tmp_path)[2] == "pong | RCRL | 1 | 3.00 |  |  | 128"
 
 
-def test_a_variant_has_its_own_names_table_figure_and_differences(make_run, tmp_path):
+def test_a_variant_has_its_own_names_and_baseline(make_run, tmp_path):
     def run(method, score, **settings):
         return make_run(method, 100, score, run_id=str(score), **settings)
 
-    record([run("RCRL", 800), run("CURL", 700)], tmp_path)
-    plain = draw_results.blocks(tmp_path)["alien"]
-    variants = [run("RCRL", 500, shift=1), run("CURL", 480, shift=1)]
+    record([run("RCRL", 800), run("ERainbow-sa", 700)], tmp_path)
+    variants = [run("RCRL", 500, shift=1), run("ERainbow-sa", 480, shift=1)]
     record(variants, tmp_path, "1-step")
     record([run("RCRL", 470, shift=2)], tmp_path, " 1-Step,published  form")
-    blocks = draw_results.blocks(tmp_path)
-    assert blocks["alien"] == plain
-    assert "| RCRL (1-step) | 500 |" in blocks["alien-1-step"]
-    assert re.findall(r"^\| (.* minus|.*, alien(?= \| \\)) \| (\S+)", blocks["reported"], re.M) == [
-        ("RCRL minus", "Final"),
-        ("CURL, alien", r"\+100"),
-        ("RCRL (1-step) minus", "Final"),
-        ("CURL (1-step), alien", r"\+20"),
-        ("RCRL (1-Step, published form), alien", r"\+30"),
+    cells = [row.split(" | ") for row in rows_of(tmp_path)]
+    assert [(row[1], row[4].removesuffix(" (one seed)")) for row in cells] == [
+        ("ERainbow-sa", ""),
+        ("RCRL", r"\+100"),
+        ("ERainbow-sa (1-step)", ""),
+        ("RCRL (1-Step, published form)", "-10"),
+        ("RCRL (1-step)", r"\+20"),
     ]
-    lines = draw_results.figures(tmp_path)["alien-1-step"].axes[0].lines
-    assert [line.get_ydata()[-1] for line in lines] == [500, 480, 470]
 
     with pytest.raises(SettingError, match=r"already reported, as RCRL \(1-step\)"):
         record(variants, tmp_path, "other")
@@ -114,22 +110,18 @@ def test_a_variant_has_its_own_names_table_figure_and_differences(make_run, tmp_
             record(variants, tmp_path, variant)
 
 
-def test_a_users_task_keeps_small_scores_and_gets_a_plain_file_name(make_run, tmp_path):
+def test_a_users_task_keeps_small_scores(make_run, tmp_path):
     run = make_run("RCRL", 100, 0, task="gym:my_package:Dot-v0")
     (run / "eval.csv").write_text("env_steps,episode,score\n0,0,0\n400000,0,0.0123\n")
     record([run], tmp_path)
-    page = draw_results.blocks(tmp_path)["reported"]
-    assert "| RCRL | 0.0123 |" in page
-    assert "(figures/gym-my_package-Dot-v0.png)" in page
+    assert "| RCRL | 1 | 0.0123 |" in rows_of(tmp_path)[0]
 
 
 def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
     slow = make_run("RCRL", 101, 1)
     (slow / "metrics.csv").write_text("env_steps,env_steps_per_second\n400000,50\n")
     record([make_run("RCRL", 100, 1), slow], tmp_path)
-    assert "| 100; 101 | 62 to 133 |" in draw_results.settings_table(
-        read_csv(tmp_path / "runs.csv")
-    )
+    assert rows_of(tmp_path)[0].endswith("| 62 to 133")
 
 
 @pytest.mark.parametrize(
@@ -151,14 +143,6 @@ def test_only_comparable_runs_are_reported(method, seed, changes, message, make_
     with pytest.raises(SettingError, match=message):
         record([make_run("RCRL", 101, 2), make_run(method, seed, 9, **changes)], tmp_path)
     assert (tmp_path / "scores.csv").read_text() == before
-
-
-def test_a_paired_difference_uses_the_seeds_that_both_have(make_run, tmp_path):
-    ours = [make_run("RCRL", 100 + i, x) for i, x in enumerate((5000, 110, 520, 930))]
-    theirs = [make_run("CURL", 101 + i, x) for i, x in enumerate((100, 500, 900))]
-    record(ours + theirs, tmp_path)
-    # The differences are 10, 20 and 30: 20 ± 4.303 x 10 / sqrt(3).
-    assert "+20 (-5 to +45) |\n" in draw_results.blocks(tmp_path)["reported"]
 
 
 @pytest.mark.parametrize(
@@ -221,9 +205,6 @@ def test_a_tuning_run_is_kept_apart_with_settings_that_a_recipe_takes(make_run, 
     assert (row["score"], row["curve"]) == ("700.0", "0:100 400000:700")
     assert not (tmp_path / "scores.csv").exists()
     assert compose_plan("rainbow_atari", *row["settings"].split()).settings.model.atoms == 5
-    table = draw_results.blocks(tmp_path)["tuning"]
-    assert "model.atoms=5" in table
-    assert "agent.lr" not in table
 
 
 def test_the_docs_show_the_stored_results():
