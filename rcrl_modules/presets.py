@@ -203,7 +203,12 @@ AGENTS: dict[str, dict[str, Layer]] = {
             "replay": {"n_step": 1, "capacity": lambda run: run.agent.rollout},
             "learning_starts": lambda run: run.agent.rollout,
         },
-        "gym cpu": {"env_steps": 100_000, "eval.every": 10_000, "log_every": 4096},
+        "gym cpu": {
+            "env_steps": 60_000,
+            "eval.every": 10_000,
+            "log_every": 4096,
+            "agent": {"discount": 0.95, "lr": 1e-3},
+        },
         "atari": {"model.hidden": 512, "agent": {"epochs": 4, "clip": 0.1, "entropy_weight": 0.01}},
         "smoke": {"agent": {"rollout": _rollout(48), "epochs": 2}, "model.hidden": 32},
     },
