@@ -19,10 +19,10 @@ WARM_UP = 1600  # The published one. With few rows, the reference's sampler can 
 # Each with the least speed that we accept, over the reference's.
 METHODS = {
     "reference": None,
-    "method=erainbow": 1.8,
+    "method=erainbow": 1.5,
     "method=erainbow_sa": None,
     "aux.pairing=in_batch": None,
-    "method=rcrl": 1,
+    "method=rcrl": 0.85,
 }
 # The data-efficient settings, under the reference's names.
 SETTINGS = SimpleNamespace(

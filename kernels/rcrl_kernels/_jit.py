@@ -15,5 +15,5 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
         return compiler()(function)
 
 
-def jit(function: Callable[..., None]) -> Callable[..., None]:
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return cached(partial(numba.njit, nogil=True), function)

@@ -36,11 +36,11 @@ class PatchProduct(torch.autograd.Function):
     def forward(
         ctx: Any, images: Tensor, arrange: Arrangement, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        corners, within = ctx.positions = _positions(arrange, images.shape[1:])
+        corners, within = ctx.positions = positions(arrange, images.shape[1:])
         pixels = images.flatten(1).contiguous()
         out = torch.empty(len(images) * len(corners), len(bias))
         arrays = (x.contiguous().numpy(force=True) for x in (pixels, weight.T, bias))
-        _kernels(len(bias))[0](*arrays, corners, within, _by_image(out, len(images)))
+        _kernels(len(bias))[0](*arrays, corners, within, by_image(out, len(images)))
         ctx.save_for_backward(pixels, out, weight)
         ctx.shape = images.shape
         return out
@@ -55,7 +55,7 @@ class PatchProduct(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             taps = weight.view(width, width, -1).permute(2, 0, 1).contiguous()
             images = torch.empty(ctx.shape)
-        inputs = [_by_image(x.contiguous(), len(pixels)) for x in (out, upstream[0])]
+        inputs = [by_image(x.contiguous(), len(pixels)) for x in (out, upstream[0])]
         inputs += [corners, within, taps.numpy(force=True)]
         below = torch.empty(len(pixels), 0, width) if images is None else images.flatten(1, 2)
         outputs = matrix.numpy(), bias.numpy(), below.numpy()
@@ -63,12 +63,12 @@ class PatchProduct(torch.autograd.Function):
         return images, None, matrix.T, bias
 
 
-def _by_image(rows: Tensor, images: int) -> np.ndarray:
+def by_image(rows: Tensor, images: int) -> np.ndarray:
     return rows.detach().view(images, -1, rows.shape[1]).numpy()
 
 
 @cache
-def _positions(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, np.ndarray]:
+def positions(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, np.ndarray]:
     """Each patch's first pixel in the flat image, and each pixel's offset from that."""
     patches = arrange(torch.arange(shape.numel()).view(1, *shape)).flatten(0, -2)
     return patches[:, 0].contiguous().numpy(), (patches[0] - patches[0, 0]).numpy()
@@ -120,7 +120,7 @@ def _tile(
 
 
 @numba.njit(inline="always")
-def _add_product(
+def add_product(
     image: Any, starts: Any, offsets: Any, matrix: Any, out: Any, places: Any, rows: Any, width: Any
 ) -> None:
     """`_tile` over all of `starts`."""
@@ -132,7 +132,7 @@ def _add_product(
 
 
 @numba.njit(inline="always")
-def _copy(source: Any, target: Any) -> None:
+def copy(source: Any, target: Any) -> None:
     for position in range(len(target)):
         target[position] = source[position]
 
@@ -147,9 +147,9 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
         start = bias.repeat(len(corners)).reshape(width, -1).T.copy().ravel()
         for number in range(len(images)):
             out, flat = outs[number], outs[number].ravel()
-            _copy(images[number], image)
-            _copy(start, flat)
-            _add_product(image, corners, within, matrix, out, in_order, rows, width)
+            copy(images[number], image)
+            copy(start, flat)
+            add_product(image, corners, within, matrix, out, in_order, rows, width)
             for i in range(len(flat)):
                 flat[i] = np.float32(0) if flat[i] < 0 else flat[i]  # NaN stays, as in torch.
 
@@ -176,13 +176,13 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 flat[i] = np.float32(0) if out[i] <= 0 else given[i]
             for i in range(len(flat)):
                 total[i] += flat[i]
-            _copy(images[number], image)
+            copy(images[number], image)
             # The forward sum, with the two kinds of position swapped.
-            _add_product(image, within, corners, slopes, matrix, in_order, rows, width)
+            add_product(image, within, corners, slopes, matrix, in_order, rows, width)
             gradient = below[number]
             gradient.fill(0)
             for tap in range(len(taps)):
-                _add_product(flat, starts, channels, taps[tap], gradient, places[tap], rows, width)
+                add_product(flat, starts, channels, taps[tap], gradient, places[tap], rows, width)
         bias += total.reshape(-1, width).sum(0)
 
     return forward, backward

@@ -183,7 +183,8 @@ class Agent(ABC):
 
     def descend(self, batch: TensorDictBase, max_gradient_norm: float | None = None) -> TensorDict:
         """One Adam step on the sum of the losses. Returns their outputs, detached."""
-        self.optimizer.zero_grad()
+        for parameter in self._trained():  # zero_grad's bookkeeping takes several times as long.
+            parameter.grad = None
         with lowered(self.plan.settings.precision, self.device):
             out = self._loss(batch)
         torch.stack([v for key, v in out.items() if key.startswith("loss")]).sum().backward()

@@ -24,7 +24,7 @@ class DataEfficientConvs(nn.Module):
 
     @staticmethod
     def prepare(images: Tensor) -> Tensor:
-        """Patches, which online and target networks can share, or images for `PatchProduct`."""
+        """Patches, which online and target networks can share, or images for our kernel."""
         return images if suits_patch_product(images, 32) else arranged_floats(images, _patches)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -32,9 +32,9 @@ class DataEfficientConvs(nn.Module):
         prepared = self.prepare(images) if images.dtype == torch.uint8 else images
         weight, bias = self.first.weight / 255, self.first.bias
         if prepared.dtype == torch.uint8:
-            from rcrl_kernels._patch_product import PatchProduct  # It imports Numba.
+            from rcrl_kernels._still_patches import StillPatchProduct  # It imports Numba.
 
-            x = PatchProduct.apply(prepared, _patches, weight, bias)
+            x = StillPatchProduct.apply(prepared, _patches, weight, bias)
         else:
             # On a matrix: with more dimensions, an in-place ReLU costs two copies going backward.
             x = linear(prepared.flatten(0, 2), weight, bias).relu_()

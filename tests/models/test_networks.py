@@ -68,6 +68,8 @@ def test_the_policys_log_probability_matches_torchs():
 def test_patch_products_equal_erainbows_convolutions(threads, channels, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     convs, x = DataEfficientConvs([channels, 84, 84]), images(3, channels, 84, 84)
+    x[1], x[2, :, :40] = x[0], x[0, :, :40]  # The kernel shares the work of equal patches,
+    x[1, -1, 74, 74] += 1  # and must notice a single pixel.
     first = convs.first.weight.view(32, channels, 5, 5)
     second = convs.second.weight.view(64, 5, 5, 32).permute(0, 3, 1, 2)
     y = conv2d(conv2d(x / 255, first, convs.first.bias, 5).relu(), second, convs.second.bias, 5)
