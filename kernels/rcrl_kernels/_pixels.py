@@ -55,7 +55,7 @@ def _order(arrange: Arrangement, shape: torch.Size) -> tuple[np.ndarray, torch.S
 
 @cache
 def _compiled_take() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
-    from rcrl_kernels._jit import jit  # Numba is slow to import, and a GPU run never needs it.
+    from rcrl_kernels._jit import jit  # Numba is slow to import.
 
     return jit(_take)
 

@@ -95,6 +95,15 @@ class StorageWatcher:
         if self._index is None or self.storage._mutation_revision != self._revision + 1:
             return
         written = torch.as_tensor(index, device=self._index.ids.device)
+        row = len(self._index.ids)
+        is_next = (
+            self.storage.ndim == 1
+            and written.tolist() in (row, [row])
+            and len(self.storage) == row + 1
+        )
+        if is_next and self._index.add_row(int(self.storage._storage.get(self._key)[row])):
+            self._revision += 1
+            return
         rows = flatten_index(written.reshape(-1, self.storage.ndim).unbind(-1), self.storage)
         rows = rows[rows >= 0]  # A writer marks the rows that it turned down with -1.
         known, stored = len(self._index.ids), self.storage.shape.numel()

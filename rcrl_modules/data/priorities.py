@@ -55,7 +55,12 @@ class ProportionalSampler(Sampler):
 
     def extend(self, index: Tensor) -> None:
         """New rows get the largest priority so far."""
-        self._set(index.to(self._mass.device, non_blocking=True), self._largest)
+        if index.numel() == 1 and index.is_cpu:  # Plain numbers spare the gathers, and a copy.
+            block, place = divmod(int(index), BLOCK)
+            self._mass[block, place] = self._largest
+            torch.sum(self._mass[block : block + 1], 1, out=self._block_mass[block : block + 1])
+        else:
+            self._set(index.to(self._mass.device, non_blocking=True), self._largest)
 
     def add(self, index: int) -> None:
         self.extend(torch.tensor([index]))

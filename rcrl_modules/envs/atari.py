@@ -6,8 +6,6 @@ The stock wrappers restart the game at a lost life, act at random for no-ops, or
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rcrl_modules.envs.simulator import Outcome, Simulator, match_task
 from rcrl_modules.envs.spaces import Actions, Spaces
@@ -66,7 +64,6 @@ class AtariSimulator(Simulator):
         self.steps_per_second = 60 / self.action_repeat
         height, width = self._ale.getScreenDims()
         self._screens = np.zeros((2, height, width), np.uint8)
-        self._rows, self._columns = _area_weights(height), _area_weights(width).T
 
     def reset(self, seed: int) -> None:
         self._ale.restoreState(self._power_on)  # Some games carry memory over a plain reset.
@@ -97,17 +94,10 @@ class AtariSimulator(Simulator):
         return Outcome(reward, terminated, truncated, life_lost=0 < self._ale.lives() < lives)
 
     def observe(self) -> np.ndarray:
+        from rcrl_kernels._resize import brighter_resized  # It imports Numba.
+
         # Games draw some sprites only on every other frame.
-        screen = torch.from_numpy(np.maximum(*self._screens)).float()
-        return (self._rows @ screen @ self._columns).round().byte()[None].numpy()
+        return brighter_resized(self._screens, SIZE)[None]
 
     def picture(self) -> np.ndarray:
         return self._ale.getScreenRGB().repeat(2, 0).repeat(2, 1)
-
-
-def _area_weights(length: int) -> Tensor:
-    """[SIZE, length]: the share of each output pixel that each input pixel covers."""
-    edges = torch.linspace(0, length, SIZE + 1, dtype=torch.float64)[:, None]
-    pixel = torch.arange(length)
-    overlap = (edges[1:].minimum(pixel + 1) - edges[:-1].maximum(pixel)).clamp_min(0)
-    return (overlap * SIZE / length).float()

@@ -7,6 +7,7 @@ import torch
 from ale_py import AtariVectorEnv
 from tensordict import TensorDict
 
+from rcrl_kernels._resize import brighter_resized
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, find_game
 from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.training.evaluation import play_episode
@@ -126,3 +127,12 @@ def test_sticky_actions_repeat_by_the_episodes_seed_and_restore_exactly():
         for step in range(20):
             each.simulator.step(np.array(2 + step % 2))
     assert (env.simulator._ale.getRAM() == restored.simulator._ale.getRAM()).all()
+
+
+@pytest.mark.parametrize("height", [210, 214, 250])
+def test_a_frame_is_the_brighter_screens_mean_over_each_area(height):
+    screens = np.random.default_rng(0).integers(256, size=(2, height, 160), dtype=np.uint8)
+    # Split into 84 parts, the pixels fall evenly into the output's.
+    rows = screens.max(0).repeat(84, 0).reshape(84, height, 160).sum(1, dtype=int)
+    sums = rows.repeat(84, 1).reshape(84, 84, 160).sum(2)
+    assert np.array_equal(brighter_resized(screens, 84), np.rint(sums / (height * 160)))
