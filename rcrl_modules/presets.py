@@ -207,7 +207,7 @@ AGENTS: dict[str, dict[str, Layer]] = {
             "env_steps": 60_000,
             "eval.every": 10_000,
             "log_every": 4096,
-            "agent": {"discount": 0.95, "lr": 1e-3},
+            "agent.discount": 0.97,
         },
         "atari": {"model.hidden": 512, "agent": {"epochs": 4, "clip": 0.1, "entropy_weight": 0.01}},
         "smoke": {"agent": {"rollout": _rollout(48), "epochs": 2}, "model.hidden": 32},
