@@ -18,7 +18,7 @@ test: install
 	OMP_NUM_THREADS=1 LP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 demo: install
-	$(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu env_steps=40000 run_dir=$(DEMO)
+	LP_NUM_THREADS=1 $(BIN)/python recipes/rcrl_sac_dmc.py task=cartpole-swingup preset=cpu aux=spr threads=1 eval.episodes=2 run_dir=$(DEMO)
 	$(BIN)/python recipes/evaluate.py $(DEMO) --episodes 3
 
 include benchmarks/benchmarks.mk
