@@ -4,12 +4,14 @@ Usage: python -m benchmarks.gpu_speed OUT.json
 """
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 
@@ -33,7 +35,9 @@ KERNEL_SECONDS = 180
 
 def run_for(command: list[str], seconds: float) -> None:
     """Ctrl-C then stops it, as a user would."""
-    with subprocess.Popen([sys.executable, *command]) as process:
+    one_card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": one_card}
+    with subprocess.Popen([sys.executable, *command], env=environment) as process:
         try:
             process.wait(seconds)
         except subprocess.TimeoutExpired:
@@ -59,7 +63,7 @@ def main(out: str) -> None:
     if not torch.cuda.is_available():
         sys.exit("gpu-speed needs a GPU, and torch.cuda.is_available() is False")
     card = torch.cuda.get_device_name()
-    results: dict[str, object] = {"card": card, "torch": torch.__version__}
+    results: dict[str, Any] = {"card": card, "torch": torch.__version__}
 
     def save(name: str, figures: object) -> None:
         results[name] = figures
@@ -76,6 +80,9 @@ def main(out: str) -> None:
             run_for([str(RECIPES / script), *overrides, *COMMON, f"output_root={root}"], seconds)
             save(name, describe(name, learning_speeds(root)))
     print(Path(out).read_text())
+    failed = [name for name in RUNS if results[name]["runs_measured"] < (16 if "16" in name else 1)]
+    if failed := failed + ["kernels"] * (not results["kernels"]):
+        sys.exit(f"These failed, or were not measured in time: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -16,14 +16,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import nullcontext
 from csv import DictReader
-from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import torch
+from joblib import cpu_count
 
 from benchmarks.record_runs import RESULTS, read_rows, record
-from rcrl_modules.checks import check_range
+from rcrl_modules.checks import SettingError, check_range
 from rcrl_recipes.cli import short_errors
 from rcrl_recipes.gpus import shared_gpus
 
@@ -84,15 +85,28 @@ def train(run: Planned, root: Path, deadline: float, extra: list[str]) -> bool:
 
 def spend(minutes: float, at_once: int, root: Path, results: Path = RESULTS) -> None:
     on_gpu, runs = torch.cuda.is_available(), still_to_run(results)
-    extra = ["cudagraphs=true"] * on_gpu
-    start = partial(train, root=root, deadline=time.monotonic() + 60 * minutes, extra=extra)
+    deadline, places = time.monotonic() + 60 * minutes, SimpleQueue[int]()
+    for place in range(at_once):
+        places.put(place)
+
+    def start(run: Planned) -> bool:
+        place = places.get()
+        try:
+            card = f"device=cuda:{place % torch.cuda.device_count()}" if on_gpu else None
+            return train(run, root, deadline, [card, "cudagraphs=true"] if card else [])
+        finally:
+            places.put(place)
+
     with shared_gpus() if on_gpu else nullcontext():
         pool = ThreadPoolExecutor(at_once)
         try:
             jobs = {pool.submit(start, run): run for run in runs}
             for run in (jobs[job] for job in as_completed(jobs) if job.result()):
-                record([root / run.folder], results, run.method.partition(" (")[2][:-1] or None)
-                print(f"Recorded {run.method}, {run.task}, seed {run.seed}", flush=True)
+                try:
+                    record([root / run.folder], results, run.method.partition(" (")[2][:-1] or None)
+                    print(f"Recorded {run.method}, {run.task}, seed {run.seed}", flush=True)
+                except SettingError as error:
+                    print(f"Error: {error}", file=sys.stderr)
         finally:
             pool.shutdown(cancel_futures=True)
     print(f"{len(still_to_run(results))} planned runs are left. `make results` redraws the docs.")
@@ -102,7 +116,7 @@ def spend(minutes: float, at_once: int, root: Path, results: Path = RESULTS) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, required=True)
-    parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="default: one a core")
+    parser.add_argument("--at-once", type=int, default=cpu_count(), help="default: one a core")
     parser.add_argument(
         "--out", type=Path, default=Path("runs/planned"), help="for the run folders"
     )

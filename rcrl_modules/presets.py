@@ -180,13 +180,18 @@ AGENTS: dict[str, dict[str, Layer]] = {
         "atari": _NATURE | {"updates_per_step": 2},
         "atari paper": {"learning_starts": 2000},
         "atari cpu": {"learning_starts": 2000},
-        "gym": {"model.value_limit": None, "aux.spr.weight": 1},
+        "gym": {"model.value_limit": None, "aux.spr": {"weight": 1, "gradient_ratio": 0.3}},
         "gym cpu": _SMALL_Q,
         "smoke": {"model.hidden": 32, "updates_per_step": 0.25},
     },
     "drqv2": {
         "all": _BOUNDED | {"replay.n_step": _three_steps},
-        "dmc paper": {"env.action_repeat": 2, "learning_starts": 2000, "updates_per_step": 0.5},
+        "dmc paper": {
+            "env.action_repeat": 2,
+            "replay.capacity": 250_000,
+            "learning_starts": 2000,
+            "updates_per_step": 0.5,
+        },
         "cpu": {
             "model": {"hidden": 128, "critic_norm": True, "actor_trunk": False},
             "agent": {"batch_size": 128, "lr": 1e-3, "discount": 0.98, "critic_tau": 0.02},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -114,6 +115,12 @@ class Agent(ABC):
 
     def make_sampler(self) -> Sampler | None:
         return None
+
+    def first_update(self) -> float:
+        """After how many agent steps it comes."""
+        run = self.plan.settings
+        wait = math.ceil(1 / run.updates_per_step) if run.updates_per_step else math.inf
+        return run.learning_starts + wait
 
     def end_warm_up(self, replay: FrameReplay) -> str | None:
         """May set what depends on the task's rewards, and returns a note on that."""

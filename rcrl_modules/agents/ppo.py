@@ -18,7 +18,6 @@ from rcrl_modules.agents.base import Agent, AgentSettings, Clock
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.spaces import Observation
-from rcrl_modules.models.modes import evaluating
 from rcrl_modules.models.ppo import PPOArchitecture, PPONetwork, ValueHead, policy_distribution
 from rcrl_modules.settings import setting
 
@@ -41,6 +40,8 @@ class PPOAgent(Agent):
     def __init__(self, network: PPONetwork, plan: Plan) -> None:
         super().__init__(network, plan)
         settings, discrete = self.settings, network.spaces.actions.discrete
+        # Dropout, or a batch's statistics, would pass for a change of policy.
+        network.encoder.eval()
         self._rows = _check_schedule(plan)
         self.value = ValueHead(network.width, network.architecture.hidden)
         actor = ProbabilisticActor(
@@ -67,6 +68,9 @@ class PPOAgent(Agent):
         self._step = self._captured(
             partial(self.descend, max_gradient_norm=settings.max_gradient_norm)
         )
+
+    def first_update(self) -> int:
+        return -(-self.plan.settings.learning_starts // self._rows) * self._rows
 
     def explore(self, observations: Observation, clock: Clock) -> Tensor:
         return self.network.distribution(self.network.encoder(observations)).sample()
@@ -100,10 +104,7 @@ class PPOAgent(Agent):
         That policy has not changed since, so acting stores nothing, and a resume loses nothing.
         """
         order, ends = replay.in_order()
-        with evaluating(self.network):
-            steps: Any = torch.cat(
-                [self._judge(replay.read(rows, plain=True)) for rows in order.split(512)]
-            )
+        steps: Any = torch.cat([self._judge(replay.read(x, plain=True)) for x in order.split(512)])
         steps["next", "done"] = ends[:, None] | steps["next", "terminated"]
         self._gae(steps)
         self.value.rescale(steps["value_target"])

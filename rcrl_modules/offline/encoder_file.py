@@ -1,20 +1,27 @@
 """The file in which `pretrain` hands an encoder to `train`."""
 
+import zlib
 from pathlib import Path
+from typing import Any
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.encoders import PixelConvs
 from rcrl_modules.models.network import Network
 from rcrl_modules.storage import load_tensors, save_tensors
 
 ENCODER_FILE = "encoder.pt"
 
 
-def save_encoder(network: Network, folder: Path) -> None:
+def save_encoder(network: Network, folder: Path, record: dict[str, Any]) -> None:
     weights = {name: value.cpu() for name, value in network.backbone().state_dict().items()}
-    save_tensors({"weights": weights, "meaning": _meaning(network)}, folder / ENCODER_FILE)
+    shared = repr([item for item in record.items() if item[0] not in ("seed", "device", "threads")])
+    method = f"{record['aux.name']}-{zlib.crc32(shared.encode()):08x}"
+    content = {"weights": weights, "meaning": _meaning(network), "method": method}
+    save_tensors(content, folder / ENCODER_FILE)
 
 
-def load_encoder(network: Network, place: str, *, freeze: bool) -> None:
+def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
+    """Returns a name that encoders share if they were trained alike, from any seed."""
     path = Path(place).expanduser()
     if not (path := path / ENCODER_FILE if path.is_dir() else path).is_file():
         raise SettingError(f"pretrained must be a folder that pretrain wrote; there is no {path}")
@@ -36,10 +43,13 @@ def load_encoder(network: Network, place: str, *, freeze: bool) -> None:
     backbone.load_state_dict(content["weights"])
     if freeze:
         backbone.requires_grad_(False).eval()
+    return content["method"]
 
 
 def _meaning(network: Network) -> dict[str, object]:
     """What could change the weights' meaning, and leave their shapes alone."""
-    names = ("frame_differences", "conv_strides") * network.spaces.has_images
+    names = ("frame_differences", "conv_strides") * any(
+        isinstance(m, PixelConvs) for m in network.modules()
+    )
     found = {f"model.{name}": getattr(network.architecture, name, None) for name in names}
     return found | {"the observation": [*network.spaces.shapes.items()]}

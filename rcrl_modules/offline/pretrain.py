@@ -18,12 +18,13 @@ from rcrl_modules.checks import SettingError, check_range
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.gym import RENDER_SIZE, shrink
 from rcrl_modules.envs.spaces import Observation
-from rcrl_modules.envs.tasks import Task
+from rcrl_modules.envs.tasks import Task, find_task
 from rcrl_modules.extras import require
 from rcrl_modules.machine import running_on
 from rcrl_modules.models.network import Network
+from rcrl_modules.models.precision import allowing_tf32
 from rcrl_modules.objectives.targets import move_towards
-from rcrl_modules.offline.encoder_file import save_encoder
+from rcrl_modules.offline.encoder_file import load_encoder, save_encoder
 from rcrl_modules.offline.feed import steps_of, threshold_of
 from rcrl_modules.offline.sources import Source, StoredReplay, open_data
 from rcrl_modules.policy import read_policy_file
@@ -36,8 +37,22 @@ __all__ = ["pretrain"]
 TARGET_TAU = 0.01
 LOGGED_ROWS = 20
 PROBE_PAIRS = 128
-# A run folder's settings that say what its replay's frames are, and what reads them.
-FROM_THE_RUN = ("preset", "obs", "encoder", "network", "augment", "shift", "env.", "model.")
+# Those of `train`'s settings that have an effect here.
+USED: tuple[str, ...] = (
+    "aux",
+    "encoder",
+    "preset",
+    "seed",
+    "device",
+    "threads",
+    "precision",
+    "pretrained",
+    "obs",
+)
+USED += ("network", "augment", "shift", "intensity", "env.", "model.", "replay.")
+USED += ("agent.name", "agent.batch_size")
+# There is no RL gradient to take a share of, and PPO's replay would be one rollout.
+DEFAULTS = {"aux.gradient_ratio": None, "aux.spr.gradient_ratio": None, "replay.capacity": 100_000}
 
 
 def pretrain(
@@ -80,31 +95,31 @@ def pretrain(
         network = plan.settings.agent.Network(source.spaces, plan.settings.model, plan.encoder)
         if not any(p.requires_grad for p in network.backbone().parameters()):
             raise SettingError("this encoder has no weights to train")
-        _run(source, _Pretrainer(network, plan, lr), largest_reward, updates, folder)
+        if plan.settings.pretrained is not None:
+            load_encoder(network, plan.settings.pretrained, freeze=False)
+        with allowing_tf32(plan.settings.precision):
+            _run(source, _Pretrainer(network, plan, lr), largest_reward, updates, folder)
     return folder
 
 
 def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, float | None]:
     from rcrl_modules.training.run_folder import read_config
 
-    # There is no RL gradient to take a share of.
-    given = {"aux.gradient_ratio": None} | given
+    if unused := [name for name in given if name != "agent" and not name.startswith(USED)]:
+        raise SettingError(f"pretrain has no use for {unused[0]}. Its own are updates and lr")
+    given = DEFAULTS | given
     if isinstance(data, str | Path) and (Path(data).expanduser() / "config.yaml").is_file():
         run_dir = Path(data).expanduser()
         source: Source = StoredReplay(run_dir, config := read_config(run_dir))
-        own = {
-            k: v for k, v in dotted(config).items() if k.startswith(FROM_THE_RUN) and v is not None
-        }
-        own["aux.threshold"] = config.get("segment_threshold", "auto")
-        if "agent" not in given and config["agent"]["name"] in SHIPPED:
-            own["agent"] = config["agent"]["name"]
-        else:  # Another agent has another model.
-            own = {k: v for k, v in own.items() if not k.startswith(("model.", "network"))}
+        if task is not None and (name := find_task(task).name) != config["task"]:
+            raise SettingError(f"{run_dir} is a run on {config['task']}, and not on {name}")
         is_own = read_policy_file(run_dir)["simulator"]["suite"] == "gym"
         task = _stand_in(source) if is_own else config["task"]
-        return source, make_plan({"task": task} | own | given), None
-    source = open_data(data)
+        return source, make_plan({"task": task} | _from_the_run(config, given) | given), None
+    source = open_data(data, pixels=given.get("obs") == "pixels")
     if task is None:
+        if not source.spaces.parts:
+            raise SettingError("the data has no 'observation' or 'pixels'. Give its task")
         plan = make_plan({"task": _stand_in(source)} | given)
         for part in source.spaces.parts.values():
             shrink(
@@ -116,6 +131,17 @@ def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, fl
     with closing(plan.task.simulator(plan.settings)) as simulator:
         source.spaces, source.blank_history = simulator.spaces, simulator.blank_history
         return source, plan, simulator.largest_reward
+
+
+def _from_the_run(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """What its replay's frames are and, unless another agent or preset is given, its network."""
+    agent = config["agent"]["name"] if config["agent"]["name"] in SHIPPED else None
+    own = {"agent": agent, "preset": config["preset"]}
+    is_same = agent and all(given.get(name, value) == value for name, value in own.items())
+    wanted = ("obs", "encoder", "augment", "env.", *("network", "shift", "model.") * bool(is_same))
+    own |= {name: value for name, value in dotted(config).items() if name.startswith(wanted)}
+    own |= {"aux.threshold": config.get("segment_threshold")}
+    return {name: value for name, value in own.items() if value is not None}
 
 
 def _stand_in(source: Source) -> Task:
@@ -159,9 +185,11 @@ def _run(
             folder.mkdir(parents=True, exist_ok=True)
             pairs = replay.sample_probe(PROBE_PAIRS, make_generator(run.seed, f"probe {update}"))
             log.add_metrics({"env_steps": fed, "updates": update, **agent.probe(pairs)})
-            save_encoder(agent.network, folder)
-            record = {"data": source.name, "updates": update, "segment_threshold": threshold}
-            (folder / "pretraining.yaml").write_text(yaml.safe_dump(record | plan.stored), "utf-8")
+            record = {"data": source.name, "steps": total, "updates": update, "lr": agent.lr}
+            record |= {k: v for k, v in dotted(plan.stored).items() if k.startswith(USED)}
+            save_encoder(agent.network, folder, record)
+            record["segment_threshold"] = threshold
+            (folder / "pretraining.yaml").write_text(yaml.safe_dump(record), "utf-8")
             for cause, message in advice(plan, log.metrics).items():
                 if cause not in warned:
                     tqdm.write(f"Warning: {message}", file=sys.stderr)
@@ -183,6 +211,7 @@ class _Pretrainer(Agent):
         if any(ratio is not None for ratio in plan.gradient_ratios.values()):
             raise SettingError("pretrain has no RL gradient for a gradient_ratio. Set weights")
         super().__init__(network, plan)
+        self.lr = lr
         self.join(_NoLoss(), lr=lr)
 
     def explore(self, observations: Observation, clock: Clock) -> Tensor:

@@ -58,9 +58,8 @@ class Steps(Source):
 
     name = "TensorDict"
 
-    def __init__(self, data: TensorDictBase) -> None:
-        self._key = next((key for key in ("observation", "pixels") if key in data), "observation")
-        for key in (self._key, "action", *(("next", k) for k in (self._key, "reward", "done"))):
+    def __init__(self, data: TensorDictBase, pixels: bool) -> None:
+        for key in ("action", ("next", "reward"), ("next", "done")):
             if data.ndim == 0 or key not in data.keys(include_nested=True):
                 raise SettingError(
                     f"the data must be steps [..., T] with {key!r}, as a rollout has"
@@ -72,7 +71,13 @@ class Steps(Source):
             ends[..., :-1] |= ids[..., :-1] != ids[..., 1:]
         self._spans = [*pairwise([0, *(ends.flatten().nonzero()[:, 0] + 1).tolist()])]
         self.lengths = [stop - start for start, stop in self._spans]
-        first = self._data[0][self._key]
+        own = (
+            "pixels"
+            if pixels or ("pixels" in data and "observation" not in data)
+            else "observation"
+        )
+        if (first := self._data[0].get(own, None)) is None:
+            first = TensorDict()  # Only a task can say which keys are the observation.
         found = first.items(True, True) if isinstance(first, TensorDictBase) else [((), first)]
         parts = [_part_like([key] if isinstance(key, str) else [*key], x) for key, x in found]
         named = {part.name if part.key else WHOLE: part for part in parts}
@@ -81,9 +86,8 @@ class Steps(Source):
     def episode(self, number: int) -> Episode:
         rows, raw = self._data[slice(*self._spans[number])].cpu(), {}
         for name, part in self.spaces.parts.items():
-            now, later = (x[self._key] for x in (rows, rows["next"]))
-            if isinstance(now, TensorDictBase):
-                now, later = part.pick(now), part.pick(later)
+            place = _place_of(part, rows)
+            now, later = rows[place], rows["next"][place]
             if not torch.equal(now[1:], later[:-1]):
                 raise SettingError(
                     "the data's steps are not in time order: a step's 'next' is not the following "
@@ -144,11 +148,11 @@ class StoredReplay(Source):
         )
 
 
-def open_data(data: Any) -> Source:
+def open_data(data: Any, *, pixels: bool) -> Source:
     """Anything but a run folder."""
     if isinstance(data, str | Path):
         if (Path(data).expanduser() / "meta.json").is_file():
-            return Steps(TensorDict.load_memmap(Path(data).expanduser()))
+            return Steps(TensorDict.load_memmap(Path(data).expanduser()), pixels)
         if Path(data).expanduser().exists() or not str(data).rpartition("-v")[2].isdigit():
             raise SettingError(
                 f"{data} is not a run folder, a TensorDict's memmap folder or a Minari dataset's id"
@@ -161,12 +165,24 @@ def open_data(data: Any) -> Source:
         except FileNotFoundError as error:
             raise SettingError(str(error)) from None
     if isinstance(data, TensorDictBase):
-        return Steps(data)
+        return Steps(data, pixels)
     if not hasattr(data, "episode_indices"):
         raise SettingError(
             f"data must be a TensorDict, a Minari dataset or a folder; got {type(data).__name__}"
         )
     return Minari(data)
+
+
+def _place_of(part: Part, rows: TensorDictBase) -> Any:
+    """TorchRL puts a dict's parts at the root, and an image under "pixels"."""
+    key = tuple(map(str, part.key))
+    places = (
+        [("observation", *key), key] if key else [("pixels",)] * part.image + [("observation",)]
+    )
+    found = {(k,) if isinstance(k, str) else k for k in rows["next"].keys(True, True)}
+    if (place := next((place for place in places if place in found), None)) is None:
+        raise SettingError(f"the data has no {part.name!r} under 'next', only {sorted(found)}")
+    return place
 
 
 def _part_like(key: list[str], example: Tensor) -> Part:
@@ -187,7 +203,8 @@ def _for_agent(space: Actions, actions: Tensor) -> Tensor:
     """The inverse of `Actions.convert`."""
     actions = actions.reshape(len(actions), -1)
     if space.discrete:
-        is_one_hot = actions.shape[1] > 1
+        if (is_one_hot := actions.shape[1] > 1) and not (actions.long().abs().sum(1) == 1).all():
+            raise SettingError("the data's actions are several whole numbers, and not one-hot")
         found = actions.byte().argmax(1) if is_one_hot else actions[:, 0].long() - space.first
         fits = (
             actions.shape[1] in (1, space.count)

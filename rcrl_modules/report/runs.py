@@ -19,7 +19,7 @@ RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table
 # These name a run, or say where it ran and what it found.
 NOT_THE_METHOD = {
     *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
-    *("run_id", "versions", "commit", "hardware", "resumed_with"),
+    *("pretraining", "run_id", "versions", "commit", "hardware", "resumed_with"),
     *(name.partition(".")[0] for name in FREE_ON_RESUME),
 }
 
@@ -72,6 +72,8 @@ def read_run_folder(folder: Path) -> Run:
     if missing := [k for k in ("method", "task", "seed", "preset", "env_steps") if k not in config]:
         raise DamagedFileError(f"{folder / 'config.yaml'} has no {', '.join(missing)}")
     settings = dotted({k: v for k, v in config.items() if k not in NOT_THE_METHOD})
+    if config.get("pretraining"):  # Each seed may have an encoder of its own.
+        settings["pretrained"] = config["pretraining"]
     return Run(
         method=str(config["method"]),
         task=str(config["task"]),

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rcrl_modules.agents import SHIPPED, agent_name
 from rcrl_modules.agents.base import Clock
+from rcrl_modules.auxiliary import title_of
 from rcrl_modules.checks import SettingError
 from rcrl_modules.data.controls import FixedLengthCounter
 from rcrl_modules.data.replay import FrameReplay
@@ -56,8 +57,9 @@ class Experiment:
         ]
 
         network = run.agent.Network(spaces, run.model, plan.encoder)
+        self.pretraining = None
         if run.pretrained is not None:
-            load_encoder(network, run.pretrained, freeze=run.freeze_encoder)
+            self.pretraining = load_encoder(network, run.pretrained, freeze=run.freeze_encoder)
         self.agent = run.agent.Agent(network, plan)
         self.replay = FrameReplay(
             run.replay.capacity,
@@ -71,15 +73,15 @@ class Experiment:
             shuffle_labels=run.aux.shuffle_labels,
             sampler=self.agent.make_sampler(),
         )
-        self.method = run.agent.title(plan.title_of_losses, network, plan) + plan.control
+        losses = "+".join(map(title_of, plan.added.values()))
+        self.method = run.agent.title(losses, network, plan) + plan.control
         if run.pretrained is not None:
             self.method += ", frozen" if run.freeze_encoder else ", pre-trained"
         self.action_repeat = self.simulator.action_repeat
         self.stride = self.action_repeat * run.num_envs  # The env_steps of one `step`.
         self.agent_steps = 0
-        self.total_updates = self._updates_due(
-            math.ceil(run.env_steps / self.stride) * run.num_envs
-        )
+        self.total_agent_steps = math.ceil(run.env_steps / self.stride) * run.num_envs
+        self.total_updates = self._updates_due(self.total_agent_steps)
         self._current = [env.reset() for env in self.envs]
 
     @property

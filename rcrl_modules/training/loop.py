@@ -45,10 +45,11 @@ def run_to_budget(experiment: Experiment, folder: RunFolder, stop: Stop) -> None
             f"  run folder: {folder.path}",
             flush=True,
         )
-        if experiment.total_updates < 1:
+        if experiment.total_agent_steps < (first := experiment.agent.first_update()):
             print(
-                f"Warning: this run makes no update. Learning starts after learning_starts="
-                f"{settings.learning_starts} agent steps of {experiment.action_repeat} env_steps.",
+                f"Warning: this run makes no update. With learning_starts="
+                f"{settings.learning_starts}, the first comes after {first:,} agent steps of "
+                f"{experiment.action_repeat} env_steps.",
                 file=sys.stderr,
             )
         assert folder.config is not None
@@ -114,7 +115,9 @@ class _Loop:
     def _pass_on_notes(self) -> None:
         while self.experiment.notes:
             tqdm.write(f"  {self.experiment.notes.pop(0)}")
-        self.folder.record(segment_threshold=self.experiment.threshold)
+        self.folder.record(
+            segment_threshold=self.experiment.threshold, pretraining=self.experiment.pretraining
+        )
 
     def _measure(self) -> None:
         experiment, agent = self.experiment, self.experiment.agent

@@ -48,15 +48,19 @@ class Plan:
 
     @property
     def weights(self) -> dict[str, float]:
-        shared, task = self.settings.aux.weight, self.task.base
-        return {name: shared * loss._weight_on(task) for name, loss in self.losses.items()}
+        shared = dict.fromkeys(self.added, self.settings.aux.weight)
+        return {k: shared.get(k, 1) * v._weight_on(self.task.base) for k, v in self.losses.items()}
 
     @property
     def gradient_ratios(self) -> dict[str, float | None]:
+        shared = dict.fromkeys(self.added, self.settings.aux.gradient_ratio)
         own = {name: loss.gradient_ratio for name, loss in self.losses.items()}
-        return {
-            name: self.settings.aux.gradient_ratio if r is None else r for name, r in own.items()
-        }
+        return {name: shared.get(name) if r is None else r for name, r in own.items()}
+
+    @property
+    def added(self) -> dict[str, Auxiliary]:
+        """The losses that are not part of the agent. Only these follow the shared settings."""
+        return {k: v for k, v in self.losses.items() if k not in self.settings.agent._losses}
 
     @property
     def control(self) -> str:
@@ -69,12 +73,6 @@ class Plan:
         }
         controls = " and ".join(name for name, value in on.items() if value)
         return f" with {controls}" if controls else ""
-
-    @property
-    def title_of_losses(self) -> str:
-        """Without those that are part of the agent."""
-        added = [v for k, v in self.losses.items() if k not in self.settings.agent._losses]
-        return "+".join(map(auxiliary.title_of, added))
 
     @property
     def uses_pairs(self) -> bool:

@@ -90,7 +90,10 @@ class SweepCallback(Callback):
             )
         if "device" in axes:
             raise SettingError("runs_per_gpu chooses the device. CUDA_VISIBLE_DEVICES limits it")
-        find_device("cuda")
+        if find_device("auto").type != "cuda":
+            raise SettingError(
+                "runs_per_gpu needs a GPU. On CPUs, set hydra/launcher=joblib and its n_jobs"
+            )
         with read_write(config.hydra):
             config.hydra.launcher.n_jobs = each * torch.cuda.device_count()
         return torch.cuda.device_count()

@@ -127,6 +127,14 @@ def test_sprs_published_settings_and_its_loss_stay_on(aux, losses):
     assert (run.model.convs, run.model.hidden, run.model.noise_scale) == ("canonical", 256, 0.5)
 
 
+def test_the_shared_weight_and_ratio_leave_sprs_own_loss_alone():
+    plan = make_plan({"task": "boxing", "agent": "spr", "aux.weight": 0, "aux.gradient_ratio": 0.3})
+    assert (plan.weights, plan.gradient_ratios) == (
+        {"rcrl": 0, "spr": 10},
+        {"rcrl": 0.3, "spr": None},
+    )
+
+
 def test_intensity_scales_each_image_by_its_own_factor():
     images = torch.full((2000, 2, 8, 8), 100, dtype=torch.uint8)
     found = Views(rcrl.Needs(), 0, None, 0.05, seed=0)._augment(images, None).flatten(1).float()

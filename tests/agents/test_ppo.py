@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from own import BOX, CHOICE, TINY, VECTOR, Noise
+from own import BOX, CHOICE, TINY, VECTOR, Noise, Normed
 from rcrl_modules.agents.base import Clock
 from rcrl_modules.models.ppo import ClippedNormal, ValueHead
 from rcrl_modules.training.experiment import Experiment
@@ -94,6 +94,13 @@ def test_an_epoch_uses_each_row_once_and_pairs_come_from_the_rollout(monkeypatch
         assert torch.equal(rows["segment_id"], rows["positive", "segment_id"])
         for partner in ("positive", "negative"):
             assert set(rows[partner, "observation"][:, 0].tolist()) <= rollout
+
+
+def test_the_first_ratio_is_1_with_dropout_and_batch_norm(monkeypatch):
+    experiment, _ = second_rollout(CHOICE, monkeypatch, encoder=Normed)
+    first = experiment.agent.learn(experiment.replay, Clock(72, False, 0, 1))[0]
+    assert first["kl_approx"].abs() < 1e-6
+    assert experiment.agent.first_update() == 36
 
 
 def test_a_clipped_action_has_all_the_chance_beyond_its_bound():

@@ -76,6 +76,31 @@ def test_a_runs_replay_gives_the_steps_that_it_played(added):
     assert "method: RCRL, pre-trained" in (again.run_dir / "config.yaml").read_text()
 
 
+def test_each_part_comes_from_its_own_key(monkeypatch):
+    data, seen = counting(), []
+    for rows in (data, data["next"]):
+        rows["goal"], rows["pixels"] = -rows["observation"], torch.ones(2, 6, 9, 14, 3).byte()
+    monkeypatch.setattr(FrameReplay, "_store", lambda _, x, *__: seen.append(x) or 1 / 0)
+    number = spaces.Box(-999, 999, (1,))
+    for task in (
+        partial(Noise, spaces.Dict(goal=number, observation=number)),
+        partial(Noise, IMAGE),
+    ):
+        with pytest.raises(ZeroDivisionError):
+            rcrl.pretrain(data[1], task=task, **SMALL)
+    assert seen[0]["goal"] == -seen[0]["observation"] != 0
+    assert seen[1].shape == (3, 9, 14)
+
+
+def test_encoders_that_were_trained_alike_pool_in_a_report(capsys):
+    task = partial(Noise, spaces.Box(-999, 999, (1,)))
+    for seed, lr in enumerate((0.001, 0.001, 0.002)):
+        folder = rcrl.pretrain(counting(), task=task, seed=seed, lr=lr, run_dir=f"{seed}", **SMALL)
+        rcrl.train(task, pretrained=folder, seed=seed, **TINY)
+    call_main("report", "runs", "--out", "report")
+    assert capsys.readouterr().out.count(": IQM") == 2
+
+
 def test_a_minari_dataset_that_we_record(added, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     env, episodes = Noise(VECTOR, CHOICE), []
@@ -124,6 +149,9 @@ def test_what_does_not_fit_is_refused(tmp_path):
     refused("with .*'reward'", fitting.exclude(("next", "reward")))
     refused(r"must have shape \[4\]", fitting, task=Noise)
     refused("needs an auxiliary loss", fitting, aux="none")
+    refused("no use for agent.lr", fitting, **{"agent.lr": 0.5})
+    refused("there is no nowhere", fitting, pretrained="nowhere")
+    refused("not one-hot", fitting.clone().set("action", torch.ones(2, 6, 3).long()))
     refused("not a run folder", "nowhere")
     old = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari"
     shutil.copytree(old, "old", ignore=shutil.ignore_patterns("0*.pt"))
