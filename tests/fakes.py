@@ -63,7 +63,7 @@ class CountingSimulator(Simulator):
     def __init__(self, outcomes, frame_stack, blank_history):
         self.outcomes, self.blank_history = outcomes, blank_history
         self.spaces = image_spaces([1, 2, 2], frame_stack)
-        self.steps = self.frames = 0
+        self.steps = self.count = 0
 
     def reset(self, seed):
         pass
@@ -73,8 +73,8 @@ class CountingSimulator(Simulator):
         return Outcome(*self.outcomes[self.steps - 1])
 
     def observe(self):
-        self.frames += 1
-        return np.full((1, 2, 2), self.frames % 256, np.uint8)
+        self.count += 1
+        return np.full((1, 2, 2), self.count % 256, np.uint8)
 
 
 def plain_segments(rewards, ends, threshold):

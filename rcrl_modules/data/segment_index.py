@@ -32,6 +32,7 @@ class SegmentIndex:
         self._span_of_row = self._ids.new_empty(capacity, 2)  # start and length in the table
         self._place_of_row = self._ids.new_empty(capacity)
         self._span_of_id: dict[int, tuple[int, int]] = {}
+        self._end = self._longest = 0
         self._compact()
 
     @property

@@ -6,12 +6,8 @@ from tensordict import TensorDict
 
 from commands import call_main, read_csv
 from rcrl_modules.analysis.pairs import pair_metrics
-from rcrl_modules.analysis.representation import (
-    horizon_returns,
-    linear_probe,
-    principal_plane,
-    r_squared,
-)
+from rcrl_modules.analysis.representation import horizon_returns, linear_probe, principal_plane
+from rcrl_modules.analysis.ridge import r_squared
 from rcrl_modules.data.diagnosis import auc
 
 

@@ -73,7 +73,7 @@ def test_ctrl_c_writes_a_checkpoint_and_does_not_end_the_process():
 
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        rcrl.train(Interrupted, run_dir="run", **TINY)
+        rcrl.train(Interrupted, run_dir="run", probe_steps=0, **TINY)
     assert torch.load("run/checkpoints/000000015.pt")["experiment"]["agent"]["updates"] == 3
     assert signal.getsignal(signal.SIGINT) is handler
 

@@ -26,7 +26,7 @@ def play(events, frame_stack=3, blank_history=True, first=0, threshold=20.0):
     """The environment's steps for a string of events. Step t has action t and reward t + 1."""
     outcomes = [(float(t + 1), *EVENTS[event]) for t, event in enumerate(events, first)]
     env = SimulatorEnv(CountingSimulator(outcomes, frame_stack, blank_history))
-    env.simulator.frames = first
+    env.simulator.count = first
     env = env.append_transform(SegmentCounter(threshold, "life_lost"))
     current, steps = env.reset(), []
     for t in range(first, first + len(events)):

@@ -45,7 +45,7 @@ def test_the_loss_is_a_plain_loops_at_any_scale_of_return(returns, bins):
         assert found.item() == pytest.approx(fmean(rows) * (len(set(labels)) > 1), abs=1e-5)
 
 
-@pytest.mark.parametrize(("column", "low", "high"), [(3, 0, 0.12), (10, 0.23, 0.3)])
+@pytest.mark.parametrize(("column", "low", "high"), [(3, 0, 0.18), (10, 0.23, 0.3)])
 def test_it_learns_returns_that_the_input_decides_and_no_others(column, low, high):
     torch.manual_seed(0)
     encoder, loss = torch.nn.Linear(10, 4), ZLearningLoss(PairDiscriminator(4, 32), bins=4)

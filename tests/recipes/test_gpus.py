@@ -1,6 +1,7 @@
 """Many runs on each GPU, with a stand-in for the cards and for NVIDIA's control program."""
 
 import os
+from importlib import import_module
 import subprocess
 import sys
 
@@ -41,7 +42,8 @@ def test_one_setting_makes_a_sweep_under_mps(two_cards, monkeypatch):
         runs.append((str(run_dir), device, gpus.PIPES in os.environ, two_cards.read_text()))
         return type("Run", (), {"trained": True})
 
-    monkeypatch.setattr("hydra_plugins.hydra_joblib_launcher._core.Parallel", in_this_process)
+    launcher = import_module("hydra_plugins.hydra_joblib_launcher._core")
+    monkeypatch.setattr(launcher, "Parallel", in_this_process)
     monkeypatch.setattr(launch, "train", train)
     call_main("train", "task=gym:CartPole-v1", "seed=0,1", "runs_per_gpu=7")
     assert asked == [14]

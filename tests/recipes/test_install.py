@@ -28,13 +28,14 @@ EXTRAS = {
     "rcrl-train": "recipes",
     "rcrl-sac-dmc": "dmc",
     "rcrl-rainbow-atari": "atari",
+    "rcrl-pretrain": "recipes",
     "rcrl-evaluate": "recipes",
     "rcrl-analyze": "recipes",
     "rcrl-report": "plot",
     "rcrl-z-learning": "plot",
 }
 WITH_THE_CORE_ALONE = """
-import importlib.metadata, torch
+import importlib.metadata, sys, torch
 from tensordict import TensorDict
 import rcrl_modules as rcrl
 from rcrl_modules import *
@@ -44,6 +45,7 @@ rows = lambda: TensorDict(embedding=torch.randn(4, 3), segment_id=ids, batch_siz
 loss = rcrl.RCRLLoss(rcrl.PairDiscriminator(3))
 loss(rows().set("positive", rows()))["loss_rcrl"].backward()
 print(rcrl.__file__, all(weight.grad.isfinite().all() for weight in loss.parameters()))
+sys.argv += ["runs", "--out", "report"]
 for command in importlib.metadata.distribution("rcrl").entry_points:
     try:
         command.load()()

@@ -33,6 +33,7 @@ RUNS = {
 }
 QUICK = ("preset=smoke", "device=cpu", "task=cartpole-swingup", "obs=state", "aux=rcrl")
 QUICK += ("learning_starts=10", "env_steps=400", "eval.every=200", "checkpoint_every=80")
+QUICK += ("probe_steps=0",)  # Its play would count among the simulator's steps.
 
 
 def train(run_dir, *overrides):

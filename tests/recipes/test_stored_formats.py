@@ -92,7 +92,8 @@ def test_a_stored_run_resumes(sample, tmp_path, capsys):
         assert [{column: row[column] for column in rows[0]} for row in now] == rows
         assert read_csv(run_dir / name)[-1]["env_steps"] == "80"
     old, new = (checkpoint(p, run_dir)["experiment"] for p in sorted(run_dir.glob("checkpoints/*")))
-    for name, frames in old["replay"]["frames"]["frames"].items():
+    # PPO's replay holds one rollout, so its frames have all been replaced.
+    for name, frames in old["replay"]["frames"]["frames"].items() if "ppo" not in sample else ():
         used = min(old["replay"]["frames"]["counts"])
         assert torch.equal(new["replay"]["frames"]["frames"][name][:used], frames[:used])
     for name, moments in old["agent"]["optimizer"].items():

@@ -179,6 +179,7 @@ def test_mostly_self_pairs_give_one_warning(tmp_path, capsys):
 )
 def test_a_discriminator_at_chance_gives_a_warning(updates, auc, warns):
     row = {"updates": updates, "discriminator_auc": auc, "self_pair_share": 0.5}
+    row |= {"feature_spread": 1, "feature_rank": 9}
     found = advice(compose_plan("sac_dmc"), [row])
     assert sum("aux.gradient_ratio" in message for message in found.values()) == len(found) == warns
 
