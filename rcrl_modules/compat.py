@@ -59,6 +59,7 @@ _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
     | {"model.actor_trunk": True, "model.critic_norm": False, "agent.reward_scale": 1.0},
     "rainbow": {
         "env.sticky_actions": 0.0,
+        "env.colour": False,
         "agent.random_warm_up": False,
         "model.renormalise": False,
     },

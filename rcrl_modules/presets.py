@@ -217,6 +217,47 @@ AGENTS: dict[str, dict[str, Layer]] = {
         "atari": {"model.hidden": 512, "agent": {"epochs": 4, "clip": 0.1, "entropy_weight": 0.01}},
         "smoke": {"agent": {"rollout": _rollout(48), "epochs": 2}, "model.hidden": 32},
     },
+    "simple": {
+        "all": {
+            "augment": "none",
+            "aux.pairing": "all_pairs",
+            "replay.n_step": 1,
+            "learning_starts": lambda run: run.agent.round_steps,
+            "env.frame_stack": 4,
+        },
+        "gym": {"model": {"predicts_ends": True, "reward_classes": 16}},
+        "atari paper": {"env.colour": True, "model.convs": "simple"},
+        "cpu": {
+            "model": {"width": 8, "depth": 4, "memory": 0, "latent_bits": 8, "levels": 16},
+            "model.dropout": 0,
+            "agent": {"model_updates": 1000, "model_frames": 3, "model_lr": 2e-3},
+            "agent.model_warm_up": 3000,
+            "agent.iterations": 50,
+            "agent.lr": 1e-3,
+        },
+        "gym cpu": {
+            "env_steps": 6000,
+            "env.frame_stack": 2,
+            "eval.every": 2000,
+            "log_every": 2000,
+            "model.depth": 3,
+            "agent": {"round_steps": 2000, "model_batch_size": 16, "model_frames": 2},
+            "agent.model_updates": 500,
+            "agent.model_warm_up": 1500,
+            "agent.horizon": 25,
+            "agent.batch_size": 200,
+            "agent.discount": 0.95,
+            "agent.clip": 0.2,
+        },
+        "smoke": {
+            "model": {"width": 4, "depth": 3, "memory": 2, "latent_bits": 16, "levels": 8},
+            "model.hidden": 32,
+            "agent": {"round_steps": 100, "model_updates": 2, "model_frames": 2, "iterations": 1},
+            "agent.model_warm_up": 4,
+            "agent.rollout": 16,
+            "agent.horizon": 4,
+        },
+    },
 }
 
 SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}

@@ -9,6 +9,7 @@ from rcrl_modules.agents.drqv2 import DrQV2
 from rcrl_modules.agents.ppo import PPO
 from rcrl_modules.agents.rainbow import Rainbow
 from rcrl_modules.agents.sac import SAC
+from rcrl_modules.agents.simple import SimPLe
 from rcrl_modules.agents.spr import SPRAgent
 from rcrl_modules.checks import SettingError, check_choice
 from rcrl_modules.imports import import_object
@@ -21,6 +22,7 @@ SHIPPED: dict[str, type[AgentSettings]] = {
     "spr": SPRAgent,
     "drqv2": DrQV2,
     "ppo": PPO,
+    "simple": SimPLe,
 }
 
 

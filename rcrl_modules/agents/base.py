@@ -53,6 +53,7 @@ class Clock(NamedTuple):
     warming_up: bool
     updates_due: int  # By now, at the run's replay ratio.
     total_updates: int  # By the end of the budget.
+    total_steps: int = 0  # Likewise.
 
 
 @dataclass(kw_only=True)
@@ -93,7 +94,10 @@ class Agent(ABC):
 
     Attributes:
         target: a copy of the network's backbone, which the subclass moves.
+        segment_threshold: the run's, for an agent that makes steps of its own.
     """
+
+    segment_threshold: float | None = None
 
     def __init__(self, network: Network, plan: Plan) -> None:
         run = plan.settings
@@ -121,6 +125,22 @@ class Agent(ABC):
         run = self.plan.settings
         wait = math.ceil(1 / run.updates_per_step) if run.updates_per_step else math.inf
         return run.learning_starts + wait
+
+    @property
+    def busy(self) -> bool:
+        """While it is, the environments wait and `learn` is called for one short piece of work.
+
+        Between two pieces the run can checkpoint and stop. Evaluations wait for the last one.
+        """
+        return False
+
+    def phase(self, clock: Clock) -> str:
+        """For the progress bar."""
+        return ""
+
+    def outlook(self, clock: Clock) -> str | None:
+        """A note at the start, on how long the rest of the run will take."""
+        return None
 
     def end_warm_up(self, replay: FrameReplay) -> str | None:
         """May set what depends on the task's rewards, and returns a note on that."""

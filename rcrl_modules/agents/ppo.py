@@ -42,7 +42,12 @@ class PPOAgent(Agent):
         settings, discrete = self.settings, network.spaces.actions.discrete
         # Dropout, or a batch's statistics, would pass for a change of policy.
         network.encoder.eval()
-        self._rows = _check_schedule(plan)
+        self._rows = settings.rollout
+        self._check_schedule()
+        if plan.needs.in_batch:
+            raise SettingError(
+                "in_batch pairs would repeat rows in PPO's epoch. Use aux.pairing=all_pairs"
+            )
         self.value = ValueHead(network.width, network.architecture.hidden)
         actor = ProbabilisticActor(
             TensorDictModule(network.head, ["features"], ["parameters"]),
@@ -79,8 +84,10 @@ class PPOAgent(Agent):
         if clock.agent_steps % self._rows:
             return []
         replay.flush()
-        if clock.warming_up:
-            return []
+        return [] if clock.warming_up else self.improve(replay)
+
+    def improve(self, replay: FrameReplay) -> list[dict[str, Tensor]]:
+        """The epochs over one rollout."""
         self.target.load_state_dict(self.network.backbone().state_dict())
         self._known, outputs = self.estimate(replay), []
         for _ in range(self.settings.epochs):
@@ -123,6 +130,19 @@ class PPOAgent(Agent):
         }
         return TensorDict(found, batch_size=rows.shape)
 
+    def _check_schedule(self) -> None:
+        run, rows = self.plan.settings, self._rows
+        if rows % run.num_envs or rows % run.agent.batch_size:
+            raise SettingError(
+                f"agent.rollout={rows} must be a multiple of num_envs={run.num_envs} and of "
+                f"agent.batch_size={run.agent.batch_size}"
+            )
+        if (run.replay.capacity, run.replay.n_step, run.updates_per_step) != (rows, 1, 1):
+            raise SettingError(
+                "PPO learns from single steps of its last rollout. In place of replay.capacity, "
+                "replay.n_step and updates_per_step, set agent.rollout, gae_lambda and epochs"
+            )
+
 
 @dataclass(kw_only=True)
 class PPO(AgentSettings):
@@ -142,22 +162,3 @@ class PPO(AgentSettings):
     value_weight: float = setting(0.5, 0)
     entropy_weight: float = setting(0.0, 0)
     max_gradient_norm: float = setting(0.5, 0)
-
-
-def _check_schedule(plan: Plan) -> int:
-    run = plan.settings
-    if (rows := run.agent.rollout) % run.num_envs or rows % run.agent.batch_size:
-        raise SettingError(
-            f"agent.rollout={rows} must be a multiple of num_envs={run.num_envs} and of "
-            f"agent.batch_size={run.agent.batch_size}"
-        )
-    if (run.replay.capacity, run.replay.n_step, run.updates_per_step) != (rows, 1, 1):
-        raise SettingError(
-            "PPO learns from single steps of its last rollout. In place of replay.capacity, "
-            "replay.n_step and updates_per_step, set agent.rollout, gae_lambda and epochs"
-        )
-    if plan.needs.in_batch:
-        raise SettingError(
-            "in_batch pairs would repeat rows in PPO's epoch. Use aux.pairing=all_pairs"
-        )
-    return rows

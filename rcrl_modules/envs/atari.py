@@ -24,6 +24,7 @@ class AtariSettings:
     max_noops: int = setting(30, 0)  # Frames without input at the start of a game.
     episode_env_steps: int = setting(108_000, 1)
     sticky_actions: float = setting(0.0, 0, 1)  # Each frame's chance to repeat the last action.
+    colour: bool = False  # RGB at half the screen's size, in place of 84x84 grey.
 
 
 def games() -> set[str]:
@@ -59,11 +60,13 @@ class AtariSimulator(Simulator):
         self._actions = self._ale.getMinimalActionSet()
         self._settings = settings
         actions = Actions(count=len(self._actions), discrete=True)
-        self.spaces = Spaces.of_frames([1, SIZE, SIZE], actions, settings.frame_stack)
+        height, width = self._ale.getScreenDims()
+        shape = [3, height // 2, width // 2] if settings.colour else [1, SIZE, SIZE]
+        self.spaces = Spaces.of_frames(shape, actions, settings.frame_stack)
         self.action_repeat = settings.action_repeat
         self.steps_per_second = 60 / self.action_repeat
-        height, width = self._ale.getScreenDims()
-        self._screens = np.zeros((2, height, width), np.uint8)
+        self._screens = np.zeros((2, height, width, *[3] * settings.colour), np.uint8)
+        self._grab = self._ale.getScreenRGB if settings.colour else self._ale.getScreenGrayscale
 
     def reset(self, seed: int) -> None:
         self._ale.restoreState(self._power_on)  # Some games carry memory over a plain reset.
@@ -73,7 +76,7 @@ class AtariSimulator(Simulator):
             self._ale.act(NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
-        self._screens[:] = self._ale.getScreenGrayscale()
+        self._screens[:] = self._grab()
         self._env_steps = 0
 
     def step(self, action: np.ndarray) -> Outcome:
@@ -87,7 +90,7 @@ class AtariSimulator(Simulator):
             truncated = not terminated and self._env_steps >= self._settings.episode_env_steps
             if frames_left < 2 or terminated or truncated:
                 self._screens[0] = self._screens[1]
-                self._ale.getScreenGrayscale(self._screens[1])
+                self._grab(self._screens[1])
             if terminated or truncated:
                 break
         # Q*bert shows no lives for a few frames before its game ends, which is not a second end.
@@ -97,6 +100,11 @@ class AtariSimulator(Simulator):
         from rcrl_kernels._resize import brighter_resized  # It imports Numba.
 
         # Games draw some sprites only on every other frame.
+        if self._settings.colour:
+            screen = self._screens.max(0).transpose(2, 0, 1).astype(np.uint16)
+            return ((sum(screen[:, y::2, x::2] for y in (0, 1) for x in (0, 1)) + 2) // 4).astype(
+                np.uint8
+            )
         return brighter_resized(self._screens, SIZE)[None]
 
     def picture(self) -> np.ndarray:

@@ -1,9 +1,12 @@
 """What every agent's network has."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from rcrl_modules.encoders import Choice, make_encoder
@@ -42,6 +45,10 @@ class Network(nn.Module):
     def projection(self) -> nn.Module | None:
         """The head's first layer, with `out_features`, if latent prediction may compare there."""
         return None
+
+    def film(self) -> Callable[[TensorDictBase, np.ndarray], np.ndarray]:
+        """For one episode: from each step and the picture after it, to the video's frame."""
+        return lambda step, picture: picture
 
     def features(self, observation: Observation) -> Tensor:
         return self.backbone()(observation)

@@ -45,7 +45,7 @@ def fresh_scores(
 ) -> Iterator[float]:
     """The scores of episodes that no run evaluates on. The first goes to `video`."""
     for episode in range(episodes):
-        score, add_frame = 0.0, None
+        score, add_frame, film = 0.0, None, network.film()
         with ExitStack() as stack:
             steps = play_episode(network, env, derive_seed(seed, f"fresh episode {episode}"))
             for step in steps:
@@ -60,7 +60,7 @@ def fresh_scores(
                     add_frame = stack.enter_context(
                         write_video(video, env.simulator.steps_per_second)
                     )
-                add_frame(picture)
+                add_frame(film(step, picture))
         if add_frame is not None:
             print(f"Video: {video}")
         yield score

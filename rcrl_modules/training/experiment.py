@@ -61,6 +61,7 @@ class Experiment:
         if run.pretrained is not None:
             self.pretraining = load_encoder(network, run.pretrained, freeze=run.freeze_encoder)
         self.agent = run.agent.Agent(network, plan)
+        self.agent.segment_threshold = self.threshold
         self.replay = FrameReplay(
             run.replay.capacity,
             spaces,
@@ -106,17 +107,24 @@ class Experiment:
 
     def step(self) -> list[dict[str, Tensor]]:
         """Acts in each environment, stores, and learns. Returns each update's outputs."""
-        before = self._clock()
+        before = self.clock()
+        if self.agent.busy:
+            return self.agent.learn(self.replay, before)
         actions = self.agent.act(
             torch.stack([rows["observation"] for rows in self._current]), before
         )
         for number, action in enumerate(actions.unbind()):
             self._play(number, action)
         self.agent_steps += len(self.envs)
-        after = self._clock()
+        after = self.clock()
         if before.warming_up and not after.warming_up:
             self._end_warm_up()
         return self.agent.learn(self.replay, after)
+
+    def clock(self) -> Clock:
+        steps, starts = self.agent_steps, self.plan.settings.learning_starts
+        due = self._updates_due(steps)
+        return Clock(steps, steps < starts, due, self.total_updates, self.total_agent_steps)
 
     def close(self) -> None:
         for env in (*self.envs, self.evaluation_env):
@@ -174,7 +182,7 @@ class Experiment:
         )
 
     def _set_threshold(self, threshold: float) -> None:
-        self.threshold = threshold
+        self.threshold = self.agent.segment_threshold = threshold
         for counter in self._counters:
             counter.threshold = threshold
 
@@ -191,10 +199,6 @@ class Experiment:
                 total = totals.get(current["segment_id"].item(), 0.0)
                 current["segment_reward"] = torch.tensor([total], dtype=torch.float64)
             self.notes.append(f"segment threshold: {threshold:g}, from the warm-up's rewards")
-
-    def _clock(self) -> Clock:
-        steps, starts = self.agent_steps, self.plan.settings.learning_starts
-        return Clock(steps, steps < starts, self._updates_due(steps), self.total_updates)
 
     def _updates_due(self, agent_steps: int) -> int:
         run = self.plan.settings

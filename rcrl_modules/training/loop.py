@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from statistics import fmean
+from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -23,6 +24,7 @@ from rcrl_modules.training.logs import RunLog, open_logger
 from rcrl_modules.training.run_folder import RunFolder
 
 PROBE_PAIRS = 128
+BUSY_CHECKPOINT_SECONDS = 600  # While an agent works for hours, no environment step falls due.
 Stop = Callable[[], int | None]
 
 
@@ -64,14 +66,19 @@ class _Loop:
         self.experiment, self.folder, self.log, self.stop = experiment, folder, log, stop
         self.settings = experiment.plan.settings
         self.warned: set[str] = set()
+        self.untimed = 0.0, 0  # The seconds and env_steps that await the next row of metrics.
+        self.last_return, self.shown_at, self.saved_at = "", 0.0, time.monotonic()
 
     def run(self) -> None:
-        experiment, budget = self.experiment, self.settings.env_steps
+        experiment, agent, budget = self.experiment, self.experiment.agent, self.settings.env_steps
         self._restore()
         self.factors = FactorProbe(
             experiment.agent.network, experiment.evaluation_env, self.settings.probe_steps
         )
-        self.timed_from = time.perf_counter(), experiment.env_steps
+        self.timed_from = (
+            time.perf_counter() - self.untimed[0],
+            experiment.env_steps - self.untimed[1],
+        )
         with tqdm(
             total=-(-budget // experiment.stride) * experiment.stride,
             initial=experiment.env_steps,
@@ -79,20 +86,32 @@ class _Loop:
             smoothing=0.05,
             mininterval=0.5 if sys.stderr.isatty() else 10,  # A log file keeps every redraw.
         ) as bar:
-            if self._evaluate_if_due(bar) and experiment.env_steps:
+            if not agent.busy and self._evaluate_if_due(bar) and experiment.env_steps:
                 self._checkpoint()  # The one we resumed from was written during this evaluation.
-            while experiment.env_steps < budget:
+            while experiment.env_steps < budget or agent.busy:
                 self._stop_if_asked()
                 self.log.tally(experiment.step())
-                bar.update(experiment.stride)
+                self._show(bar)
                 if experiment.notes:
                     self._pass_on_notes()
+                if agent.busy:
+                    if time.monotonic() - self.saved_at > BUSY_CHECKPOINT_SECONDS:
+                        self._checkpoint()
+                    continue
                 if self._due(self.settings.log_every):
                     self._measure()
                 self._evaluate_if_due(bar)
                 if self._due(self.settings.checkpoint_every):
                     self._checkpoint()
         self._finish()
+
+    def _show(self, bar: tqdm) -> None:
+        experiment = self.experiment
+        if time.monotonic() - self.shown_at > bar.mininterval:
+            self.shown_at = time.monotonic()
+            if phase := experiment.agent.phase(experiment.clock()):
+                bar.set_postfix_str(", ".join(filter(None, (phase, self.last_return))))
+        bar.update(experiment.env_steps - bar.n)
 
     def _due(self, every: int) -> bool:
         """Whether the last step passed a multiple of `every` environment steps, or the budget."""
@@ -107,9 +126,12 @@ class _Loop:
         self.folder.start(from_zero=state is None)  # Only now, so that a failure changes nothing.
         if state is not None:
             self.log.load_state_dict(state["log"])
+            self.untimed = state.get("untimed", self.untimed)
             print(f"  resumed at {self.experiment.env_steps:,} environment steps", flush=True)
         if self.experiment.threshold is not None and self.experiment.plan.uses_pairs:
             self.experiment.notes.append(f"segment threshold: {self.experiment.threshold:g}")
+        if outlook := self.experiment.agent.outlook(self.experiment.clock()):
+            self.experiment.notes.append(outlook)
         self._pass_on_notes()
 
     def _pass_on_notes(self) -> None:
@@ -155,7 +177,8 @@ class _Loop:
             scores.append(self._score(episode))
         save_policy(self.experiment.policy, self.folder.path / POLICY_FILE)
         self.log.add_evaluation(env_steps, scores)
-        bar.set_postfix_str(f"return {fmean(scores):.0f}")
+        self.last_return = f"return {fmean(scores):.0f}"
+        bar.set_postfix_str(self.last_return)
         self.timed_from = self.timed_from[0] + time.perf_counter() - started, self.timed_from[1]
         return True
 
@@ -176,8 +199,15 @@ class _Loop:
 
     def _checkpoint(self) -> None:
         self._check_weights()
-        state = {"experiment": self.experiment.state_dict(), "log": self.log.state_dict()}
-        self.folder.save_checkpoint(state, self.experiment.env_steps)
+        experiment, (then, steps_then) = self.experiment, self.timed_from
+        state: dict[str, Any] = {
+            "experiment": experiment.state_dict(),
+            "log": self.log.state_dict(),
+        }
+        if experiment.agent.busy:  # Or the row that ends this work would have a speed of 0.
+            state["untimed"] = time.perf_counter() - then, experiment.env_steps - steps_then
+        self.folder.save_checkpoint(state, experiment.env_steps)
+        self.saved_at = time.monotonic()
 
     def _stop_if_asked(self) -> None:
         if cause := self.stop():

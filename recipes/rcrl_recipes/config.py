@@ -39,6 +39,7 @@ METHODS = {
         "state_sac": {"aux": "none", "obs": "state"},
     },
     "atari": {
+        "simple": {"aux": "none", "agent": "simple"},
         "rainbow": {"aux": "none", "network": "rainbow"},
         "erainbow": {"aux": "none", "network": "erainbow"},
         "erainbow_sa": {"aux": "none", "network": "erainbow_sa"},

@@ -10,6 +10,7 @@ from commands import ROOT, read_csv
 
 # What each prints last, and the range of that figure. Smoke runs learn nothing.
 EXAMPLES = {
+    "catch": (r"Score (-?[\d.]+) of at most 10", -10, 10),
     "own_agent": (r"Score (\d+)", 8, 100),
     "own_encoder": (r"Score (-\d+), from observations of shape \[9, 32, 32\]", -1700, 0),
     "own_env": (r"Score ([\d.]+) of at most 25", 0, 25),
@@ -28,5 +29,5 @@ def test_an_example(name, tmp_path, monkeypatch, capsys):
     assert low <= float(re.search(pattern, capsys.readouterr().out.splitlines()[-1])[1]) <= high
     for metrics in tmp_path.glob("runs/**/metrics.csv"):
         last = read_csv(metrics)[-1]
-        assert 0.01 < float(last["gradient_share_rcrl"]) < 0.301
+        assert name == "catch" or 0.01 < float(last["gradient_share_rcrl"]) < 0.301
         assert ("inverse_dynamics_accuracy" in last) == (name == "own_loss")

@@ -1,9 +1,9 @@
 """Many runs on each GPU, with a stand-in for the cards and for NVIDIA's control program."""
 
 import os
-from importlib import import_module
 import subprocess
 import sys
+from importlib import import_module
 
 import joblib
 import pytest
