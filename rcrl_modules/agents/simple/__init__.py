@@ -24,7 +24,7 @@ class SimPLe(PPO):
     Model = SimPLeArchitecture
     round_steps: int = setting(6400, 1)  # Agent steps of real play in a round.
     model_updates: int = setting(15_000, 1)  # A round. The first has three times as many.
-    model_batch_size: int = setting(4, 1)
+    model_batch_size: int = setting(4, 2)
     model_frames: int = setting(6, 1)  # Predicted in turn for each row of a batch.
     model_lr: float = setting(2e-4, 0)
     # Updates over which the model comes to read its own frames, and its latent turns into bits.

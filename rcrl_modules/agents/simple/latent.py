@@ -4,27 +4,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from rcrl_modules.agents.simple.layers import Condition, Embedding, Halve
+from rcrl_modules.agents.simple.layers import Condition, Embedding, Halve, positions_left
+from rcrl_modules.agents.simple.settings import WORD, WorldSettings
 
-WORD = 8  # Bits that the LSTM guesses at once.
 HIDDEN = 128
 NOISE = 0.1
-MOST_GUESSED = 0.5  # The share of a training row's bits that are the LSTM's, after the warm-up.
 USED = 0.8  # The share of training rows that get any bits, so that the model can do without.
 
 
 class Latent(nn.Module):
     place_values: Tensor
 
-    def __init__(self, shape: list[int], width: int, actions: int, context: int, bits: int) -> None:
-        """`shape` is that of a stack with its next frame, and `context` the LSTM's input size."""
+    def __init__(
+        self, shape: list[int], actions: int, context: int, settings: WorldSettings
+    ) -> None:
+        """`shape` is that of a stack with one more frame, and `context` the LSTM's input size."""
         super().__init__()
-        self.words = bits // WORD
+        width, bits = settings.width, settings.latent_bits
+        self.words, self.guessed = bits // WORD, settings.guessed_bits
         self.embed, self.act = Embedding(shape[0], width, shape[1:]), Condition(actions, width)
-        self.convs = nn.Sequential(
-            Halve(width, width), nn.ReLU(), Halve(width, 2 * width), nn.ReLU()
+        halvings = (x for _ in range(settings.depth) for x in (Halve(width, width), nn.ReLU()))
+        self.to_bits = nn.Sequential(
+            *halvings,
+            nn.Flatten(),
+            nn.Linear(positions_left(shape[1:], settings.depth) * width, bits),
+            # Without it, every bit soon sticks at one value.
+            nn.BatchNorm1d(bits, affine=False, track_running_stats=False),
         )
-        self.to_bits = nn.Linear(4 * width, bits)
         self.start = nn.Linear(context, 3 * HIDDEN)
         self.lstm = nn.LSTMCell(HIDDEN, HIDDEN)
         self.word_vectors = nn.Embedding(2**WORD, HIDDEN)
@@ -34,9 +40,8 @@ class Latent(nn.Module):
     def infer(
         self, frames: Tensor, action: Tensor, context: Tensor, warmth: float
     ) -> tuple[Tensor, Tensor]:
-        """The bits of `frames`, which end with the answer, and each row's loss for the LSTM."""
-        maps = self.convs(self.act(self.embed(frames), action)).flatten(2)
-        soft = self.to_bits(torch.cat([maps.mean(2), maps.amax(2)], 1)).float()
+        """The bits of `frames`, which end with the coming change, and each row's loss for the LSTM."""
+        soft = self.to_bits(self.act(self.embed(frames), action)).float()
         soft = (soft + NOISE * torch.randn_like(soft)).tanh()
         words = ((soft > 0).unflatten(1, (-1, WORD)) * self.place_values).sum(-1)
         logits = self._run(context.detach(), words)[0]
@@ -46,7 +51,7 @@ class Latent(nn.Module):
             return torch.rand_like(soft[:, :1]) < share
 
         hard = self._bits(words)
-        hard = hard.where(torch.rand_like(soft) >= MOST_GUESSED * warmth, self.guess(context))
+        hard = hard.where(torch.rand_like(soft) >= self.guessed * warmth, self.guess(context))
         bits = soft + rows(warmth) * (hard - soft).detach()  # Gradients pass straight through.
         return bits * rows(USED), loss
 

@@ -1,5 +1,7 @@
 """Small parts of the video model."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -25,8 +27,8 @@ class Embedding(nn.Conv2d):
 
     def __init__(self, channels: int, width: int, sides: list[int]) -> None:
         super().__init__(channels, width, 1)
-        self.rows = nn.Parameter(0.1 * torch.randn(width, sides[0], 1))
-        self.columns = nn.Parameter(0.1 * torch.randn(width, 1, sides[1]))
+        self.rows = nn.Parameter(0.5 * torch.randn(width, sides[0], 1))
+        self.columns = nn.Parameter(0.5 * torch.randn(width, 1, sides[1]))
 
     def forward(self, input: Tensor) -> Tensor:
         maps = super().forward(input.contiguous(memory_format=torch.channels_last))
@@ -42,3 +44,7 @@ class Halve(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         rows, columns = (-(-side // 2) for side in input.shape[2:])
         return super().forward(input)[..., :rows, :columns]
+
+
+def positions_left(sides: list[int], halvings: int) -> int:
+    return math.prod(-(-side // 2**halvings) for side in sides)

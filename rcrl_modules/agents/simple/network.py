@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torchrl.data import TensorSpec
 
-from rcrl_modules.agents.simple.world import WorldModel, WorldSettings
+from rcrl_modules.agents.simple.settings import WorldSettings
+from rcrl_modules.agents.simple.world import WorldModel
 from rcrl_modules.checks import SettingError
 from rcrl_modules.encoders import NAMES, Choice
 from rcrl_modules.envs.spaces import WHOLE, Observation, Spaces

@@ -36,7 +36,9 @@ class SimPLeAgent(PPOAgent):
     def __init__(self, network: SimPLeNetwork, plan: Plan) -> None:
         super().__init__(network, plan)
         self.world = network.world
-        self.world_optimizer = torch.optim.Adam(self.world.parameters(), self.settings.model_lr)
+        self.world_optimizer = torch.optim.Adam(
+            self.world.parameters(), self.settings.model_lr, fused=True
+        )
         self.rounds, self.model_updates = 0, 0  # So far.
         self.due, self.done = {"model": 0, "policy": 0}, {"model": 0, "policy": 0}
 
@@ -154,7 +156,9 @@ class SimPLeAgent(PPOAgent):
 
     def _seconds(self, work: Callable[[], object]) -> float:
         times: list[float] = []
-        while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.2):  # The first call is slow to start.
+        while len(times) < 2 or (
+            len(times) < 6 and sum(times[1:]) < 0.2
+        ):  # The first call is slow to start.
             started = time.perf_counter()
             work()
             self.world.rewards.cpu()  # Waits for a GPU.

@@ -1,6 +1,5 @@
 """The video model: from a stack of frames and an action to the next frame, reward and end."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,27 +8,21 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, one_hot
 
-from rcrl_modules.agents.simple.latent import WORD, Latent
-from rcrl_modules.agents.simple.layers import ChannelNorm, Condition, Embedding, Halve
+from rcrl_modules.agents.simple.latent import Latent
+from rcrl_modules.agents.simple.layers import (
+    ChannelNorm,
+    Condition,
+    Embedding,
+    Halve,
+    positions_left,
+)
+from rcrl_modules.agents.simple.settings import WORD, WorldSettings
 from rcrl_modules.checks import SettingError
 from rcrl_modules.envs.spaces import WHOLE, Spaces
-from rcrl_modules.settings import setting
 
 PIXEL_FLOOR = 0.03  # A pixel with a lower loss gives no gradient, or the background would rule.
 DOUBLINGS = 3  # The first layers double the width.
 OUTCOME_HIDDEN = 128
-
-
-@dataclass(kw_only=True)
-class WorldSettings:
-    width: int = setting(96, 2)  # The model's channels at full size.
-    depth: int = setting(6, 1)  # How often it halves the frame.
-    memory: int = setting(64, 0)  # The channels of its recurrent state. 0: none.
-    latent_bits: int = setting(128, 0)  # A multiple of 8. 0: a deterministic model.
-    levels: int = setting(256, 2, 256)  # Of a colour. The policy's frames are rounded to them too.
-    reward_classes: int = setting(3, 1)  # The most different rewards that the task may give.
-    predicts_ends: bool = False  # Otherwise imagined play never terminates.
-    dropout: float = setting(0.15, 0, 0.9)
 
 
 class State(NamedTuple):
@@ -50,7 +43,7 @@ class WorldModel(nn.Module):
         (self.channels, *sides), stacked = spaces.parts[WHOLE].frame_shape, spaces.shapes[WHOLE][0]
         widths = [settings.width * 2 ** min(n, DOUBLINGS) for n in range(settings.depth + 1)]
         (width, *_, inner), seen = widths, stacked + settings.memory
-        flat = inner * torch.Size([-(-side // 2**settings.depth) for side in sides]).numel()
+        flat = inner * positions_left(sides, settings.depth)
         self.gates = nn.Conv2d(seen, 2 * settings.memory, 3, padding=1) if settings.memory else None
         self.embed = Embedding(seen, width, sides)
         self.down = nn.ModuleList(
@@ -60,7 +53,8 @@ class WorldModel(nn.Module):
         self.middle_norm = ChannelNorm(inner)
         self.up = nn.ModuleList(nn.ConvTranspose2d(b, a, 4, 2) for a, b in pairwise(widths))
         self.up_norms = nn.ModuleList(map(ChannelNorm, widths[:-1]))
-        self.act = nn.ModuleList(Condition(self.actions, each) for each in [*widths[1:], inner])
+        self.act, cause = Condition(self.actions, inner), self.actions + settings.latent_bits
+        self.causes = nn.ModuleList(Condition(cause, each) for each in [*widths[1:], inner])
         self.to_pixels = nn.Linear(width, self.channels * settings.levels)
         self.to_copy = nn.Linear(width, self.channels)
         self.to_outcome = nn.Sequential(
@@ -68,10 +62,8 @@ class WorldModel(nn.Module):
             nn.ReLU(),
             nn.Linear(OUTCOME_HIDDEN, settings.reward_classes + 1),
         )
-        self.latent = None
-        if bits := settings.latent_bits:
-            self.latent = Latent([stacked + self.channels, *sides], width, self.actions, flat, bits)
-            self.add_bits = Condition(bits, inner)
+        shape = [stacked + self.channels, *sides]
+        self.latent = Latent(shape, self.actions, flat, settings) if settings.latent_bits else None
         self.register_buffer("rewards", torch.full((settings.reward_classes,), torch.nan))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -115,7 +107,7 @@ class WorldModel(nn.Module):
         """Logits of pixels [B, H, W, C, levels] and of outcomes, memory, and the latent's loss."""
         frames, memory = state.stack.float(), state.memory
         spread, mean = torch.std_mean(frames, (1, 2, 3), keepdim=True)
-        frames, action = (frames - mean) / (spread + 1), one_hot(action, self.actions).float()
+        frames, cause = (frames - mean) / (spread + 1), one_hot(action, self.actions).float()
         if self.gates is not None:
             keep, fresh = self.gates(torch.cat([frames, memory], 1)).float().chunk(2, 1)
             memory = fresh.tanh().lerp(memory, keep.sigmoid())
@@ -123,19 +115,21 @@ class WorldModel(nn.Module):
         for down in self.down:
             skips.append(x)
             x = down(dropout(x, self.settings.dropout, self.training))
-        x, latent_loss = self.act[-1](x, action), torch.zeros_like(action[:, 0])
-        if self.latent is not None and truth is None:
-            x = self.add_bits(x, self.latent.guess(x.flatten(1)))
-        elif self.latent is not None:
-            both = torch.cat([frames, (truth - mean) / (spread + 1)], 1)
-            bits, latent_loss = self.latent.infer(both, action, x.flatten(1), warmth)
-            x = self.add_bits(x, bits)
-        x = self.middle[0](x).relu()
+        x, latent_loss = self.act(x, cause), torch.zeros_like(cause[:, 0])
+        if self.latent is not None:
+            if truth is None:
+                bits = self.latent.guess(x.flatten(1))
+            else:
+                change = (truth.float() - state.stack[:, -self.channels :]) / (spread + 1)
+                both = torch.cat([frames, change], 1)
+                bits, latent_loss = self.latent.infer(both, cause, x.flatten(1), warmth)
+            cause = torch.cat([cause, bits], 1)
+        x = self.middle[0](self.causes[-1](x, cause)).relu()
         x = inner = self.middle_norm(x + self.middle[1](x).relu())
         for n, skip in reversed([*enumerate(skips)]):
-            x = self.up[n](self.act[n](x, action))[..., 2:, 2:]  # Undoes `Halve`'s padding.
+            x = self.up[n](self.causes[n](x, cause))[..., 2:, 2:]  # Undoes `Halve`'s padding.
             x = self.up_norms[n](x[..., : skip.shape[2], : skip.shape[3]].relu() + skip)
-        outcome = self.to_outcome(torch.cat([inner.flatten(1), x.mean((2, 3))], 1))
+        outcome = self.to_outcome(torch.cat([inner.flatten(1), x.amax((2, 3))], 1))
         x = x.permute(0, 2, 3, 1)
         # A pixel's last level has a logit of its own, so that no update is spent on copying.
         last = self._level(state.stack[:, -self.channels :]).permute(0, 2, 3, 1)[..., None]
@@ -164,7 +158,7 @@ class WorldModel(nn.Module):
         return (levels * (255 / (self.settings.levels - 1))).round_().byte()
 
     def _likeliest(self, pixels: Tensor) -> Tensor:
-        return self._value(pixels.argmax(-1)).permute(0, 3, 1, 2)
+        return self._value(pixels.max(-1).indices).permute(0, 3, 1, 2)
 
     def _pushed(self, stack: Tensor, frame: Tensor) -> Tensor:
         return torch.cat([stack[:, self.channels :], frame], 1)
