@@ -102,9 +102,8 @@ class AtariSimulator(Simulator):
         # Games draw some sprites only on every other frame.
         if self._settings.colour:
             screen = self._screens.max(0).transpose(2, 0, 1).astype(np.uint16)
-            return ((sum(screen[:, y::2, x::2] for y in (0, 1) for x in (0, 1)) + 2) // 4).astype(
-                np.uint8
-            )
+            rows = screen[:, ::2] + screen[:, 1::2]
+            return ((rows[..., ::2] + rows[..., 1::2] + 2) // 4).astype(np.uint8)
         return brighter_resized(self._screens, SIZE)[None]
 
     def picture(self) -> np.ndarray:

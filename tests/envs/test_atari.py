@@ -44,6 +44,14 @@ def test_frames_and_rewards_match_the_emulators_own_preprocessing():
             assert np.abs(step["next", "observation"].numpy().astype(int) - frames[0]).max() <= 1
 
 
+@pytest.mark.parametrize("game", ["pong", "amidar"])  # Their screens differ in height.
+def test_a_colour_frame_is_the_mean_of_each_2x2_block(game):
+    simulator = AtariSimulator(game, replace(SETTINGS, colour=True))
+    simulator.reset(0)
+    blocks = simulator.picture()[::2, ::2].reshape(-1, 2, 80, 2, 3).mean((1, 3))
+    assert np.array_equal(simulator.observe(), np.floor(blocks + 0.5).transpose(2, 0, 1))
+
+
 def test_no_ops_are_no_ops():
     plain, simulator = (
         AtariSimulator("freeway", replace(SETTINGS, max_noops=0)),

@@ -77,7 +77,7 @@ def named_sweep(recipe, name):
     return read_overrides(f"{key}={values}" for key, values in config.hydra.sweeper.params.items())
 
 
-def test_atari100k_is_26_games_by_6_methods_by_5_seeds():
+def test_atari100k_is_26_games_by_7_methods_by_5_seeds():
     from rcrl_modules.envs.atari import find_game
 
     axes = named_sweep("rainbow_atari", "atari100k")
@@ -91,7 +91,9 @@ def test_atari100k_is_26_games_by_6_methods_by_5_seeds():
         "curl": ("erainbow", "curl"),
         "rcrl": ("erainbow_sa", "rcrl"),
         "rcrl_curl": ("erainbow_sa", "rcrl_curl"),
+        "simple": (None, "none"),
     }
+    assert runs["simple"] == compose_settings("rainbow_atari", "agent=simple", "aux=none")
     assert runs["curl"] == compose_settings("rainbow_atari", "network=erainbow", "aux=curl")
 
 

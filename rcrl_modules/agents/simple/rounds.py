@@ -140,11 +140,8 @@ class SimPLeAgent(PPOAgent):
         return is_due and steps >= run.learning_starts
 
     def _rounds_left(self, clock: Clock) -> int:
-        size, each, total = (
-            self.settings.round_steps,
-            self.plan.settings.num_envs,
-            clock.total_steps,
-        )
+        size, total = self.settings.round_steps, clock.total_steps
+        each = self.plan.settings.num_envs
         ends = {total, *(-(-steps // each) * each for steps in range(size, total, size))}
         return sum(self._closes_a_round(end, total) for end in ends if end > clock.agent_steps)
 
@@ -155,10 +152,8 @@ class SimPLeAgent(PPOAgent):
         }
 
     def _seconds(self, work: Callable[[], object]) -> float:
-        times: list[float] = []
-        while len(times) < 2 or (
-            len(times) < 6 and sum(times[1:]) < 0.2
-        ):  # The first call is slow to start.
+        times: list[float] = []  # The first call is slow to start.
+        while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.2):
             started = time.perf_counter()
             work()
             self.world.rewards.cpu()  # Waits for a GPU.

@@ -1,6 +1,6 @@
 # @package _global_
-# Atari-100k: 5 seeds x 26 games x 6 methods. A key on the command line replaces its list here.
-keep_checkpoints: false  # Two checkpoints of each of the 780 runs would take about 1 TB.
+# Atari-100k: 5 seeds x 26 games x 7 methods. A key on the command line replaces its list here.
+keep_checkpoints: false  # Two checkpoints of each of the 910 runs would take about 1 TB.
 
 hydra:
   mode: MULTIRUN
@@ -12,4 +12,4 @@ hydra:
         chopper_command, crazy_climber, demon_attack, freeway, frostbite, gopher, hero, jamesbond,
         kangaroo, krull, kung_fu_master, ms_pacman, pong, private_eye, qbert, road_runner,
         seaquest, up_n_down
-      method: rainbow, erainbow, erainbow_sa, curl, rcrl, rcrl_curl
+      method: rainbow, erainbow, erainbow_sa, curl, rcrl, rcrl_curl, simple
