@@ -109,3 +109,15 @@ def test_each_agents_step(measure, device, agent):
         baseline=agent in ("rainbow", "sac"),
         calls=steps,
     )
+
+
+@pytest.mark.parametrize("phase", ["model", "policy"])
+def test_simples_work(measure, device, phase):
+    """One update of the model, or one iteration of PPO, on Ms. Pac-Man."""
+    keep_freed_memory()
+    overrides = "method=simple", "preset=cpu", "agent.round_steps=200", f"device={device}"
+    updates = f"agent.model_updates={10**6 if phase == 'model' else 1}"
+    experiment = compose_experiment("rainbow_atari", *overrides, updates, "agent.iterations=999")
+    while phase not in experiment.agent.phase(experiment.clock()):
+        experiment.step()
+    measure(experiment.step, "simple", phase, device=device, baseline=phase == "model")

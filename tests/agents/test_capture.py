@@ -20,6 +20,7 @@ LATER = {
     "spr": ("rainbow_atari", "agent=spr", "updates_per_step=1"),
     "drqv2": ("sac_dmc", "task=cartpole-swingup", "agent=drqv2"),
     "ppo": ("sac_dmc", "task=cartpole-swingup", "agent=ppo", "agent.rollout=32"),
+    "simple": ("rainbow_atari", "agent=simple", "agent.round_steps=25"),
 }
 AGENTS = RECIPES | LATER
 REFERENCE = partial(pairwise_contrastive_loss, backend="reference")
@@ -30,14 +31,14 @@ LOSSES = "aux=rcrl_curl_spr_z_learning"
 def learn(recipe, updates, *overrides):
     """An experiment, and the outputs of its first updates."""
     experiment = compose_experiment(*AGENTS[recipe], *COMMON, LOSSES, *overrides)
-    for _ in range(32 if recipe == "ppo" else 25):
+    while experiment.agent_steps < (32 if recipe == "ppo" else 25) or experiment.agent.busy:
         experiment.step()
     return experiment, update(experiment, updates)
 
 
 def update(experiment, count):
     agent = experiment.agent
-    if experiment.plan.stored["agent"]["name"] == "ppo":  # Its last batch, again and again.
+    if experiment.plan.stored["agent"]["name"] in ("ppo", "simple"):  # One batch, over and over.
         return [agent.update(experiment.replay, 0) for _ in range(count)]
     return agent.learn(experiment.replay, Clock(25, False, agent.updates + count, 10**9))
 

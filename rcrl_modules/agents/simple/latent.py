@@ -40,7 +40,7 @@ class Latent(nn.Module):
     def infer(
         self, frames: Tensor, action: Tensor, context: Tensor, warmth: float
     ) -> tuple[Tensor, Tensor]:
-        """The bits of `frames`, which end with the coming change, and each row's loss for the LSTM."""
+        """The bits of `frames`, which end with the coming change, and the LSTM's loss by row."""
         soft = self.to_bits(self.act(self.embed(frames), action)).float()
         soft = (soft + NOISE * torch.randn_like(soft)).tanh()
         words = ((soft > 0).unflatten(1, (-1, WORD)) * self.place_values).sum(-1)
