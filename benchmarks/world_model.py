@@ -4,6 +4,7 @@ Usage: python -m benchmarks.world_model RUN_DIR
 
 Prints mean absolute errors, in pixel values from 0 to 255. A changing pixel is one that differs
 from the last real frame. The still background beats that frame on many of them, so it is shown too.
+A steered pixel is one whose prediction changes when the model is given other actions.
 """
 
 import argparse
@@ -42,19 +43,20 @@ def predict(world: Any, stack: Tensor, actions: Tensor) -> Tensor:
 
 
 def errors(world: Any, play: Any) -> dict[str, list[float]]:
-    """By guess: on the changing pixels at 1 and at AHEAD steps, and then on all pixels."""
+    """By guess: on the changing, the steered and all pixels, each at 1 and at AHEAD steps."""
     stack, actions = play["observation"][:, 0], play["action"]
     truth = play["next", "observation"][:, :, -world.channels :].float()
     last = stack[:, None, -world.channels :].expand_as(truth)
     with own_stream(0, "other actions"):
         others = (actions + torch.randint_like(actions, 1, world.actions)) % world.actions
+    right, wrong = predict(world, stack, actions), predict(world, stack, others)
     guesses = {
-        "The model": predict(world, stack, actions),
-        "The model, given other actions": predict(world, stack, others),
+        "The model": right,
+        "The model, given other actions": wrong,
         "The last frame": last,
         "The median frame": truth.flatten(0, 1).median(0).values.expand_as(truth),
     }
-    masks = truth != last, torch.ones_like(truth, dtype=torch.bool)
+    masks = truth != last, right != wrong, torch.ones_like(truth, dtype=torch.bool)
     return {
         name: [
             (guess - truth).abs()[:, t][mask[:, t]].mean().item() for mask in masks for t in (0, -1)
@@ -73,15 +75,15 @@ def main() -> None:
     policy, env = open_run(args.run_dir, args, "evaluation_simulator", "cpu")
     if not hasattr(network := policy.network, "world"):
         raise SettingError(f"{args.run_dir} is not a run of agent=simple")
+    if network.world.rewards.isnan().all():
+        raise SettingError(f"the policy in {args.run_dir} was saved before its model's first round")
     episodes = (held_out(network, env, seed) for seed in range(args.starts))
     if not (play := [*islice(chain.from_iterable(episodes), max(0, args.starts))]):
         raise SettingError(f"it needs at least 1 start, in episodes of {AHEAD} steps or more")
-    print(
-        f"| Guess | Changing pixels, 1 step | {AHEAD} steps | All pixels, 1 step | {AHEAD} steps |"
-    )
-    print("|---|--:|--:|--:|--:|")
+    kinds = (f"{kind} pixels, 1 step | {AHEAD} steps" for kind in ("Changing", "Steered", "All"))
+    print(f"| Guess | {' | '.join(kinds)} |\n|---|{'--:|' * 6}")
     for name, row in errors(network.world, torch.stack(play)).items():
-        print(f"| {name} | {row[0]:.1f} | {row[1]:.1f} | {row[2]:.2f} | {row[3]:.2f} |")
+        print(f"| {name} | {' | '.join(f'{error:.1f}' for error in row)} |")
 
 
 if __name__ == "__main__":

@@ -237,7 +237,7 @@ def test_the_video_has_the_model_beside_the_game():
     picture = np.full((26, 30, 3), 9, np.uint8)
     both = network.film()(step, picture)
     assert (both[:, :30] == picture).all()
-    assert (both[::2, 30::2, 1] == network.world.rounded(step["observation"])[-1].numpy()).all()
+    assert (both[::2, 32::2, 1] == network.world.rounded(step["observation"])[-1].numpy()).all()
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ class SimPLeNetwork(PPONetwork):
                 states[0] = self.world.step(states[0], step["action"][None].to(device))[0]
             frame = states[0].stack[:, -self.world.channels :][:, :3].cpu()
             frame = interpolate(frame, picture.shape[:2])[0].permute(1, 2, 0)
-            return np.hstack([picture, frame[..., torch.arange(3) % frame.shape[2]].numpy()])
+            frame = frame[..., torch.arange(3) % frame.shape[2]]
+            return np.hstack([picture, np.full_like(picture[:, :2], 128), frame.numpy()])
 
         return beside
