@@ -233,6 +233,7 @@ AGENTS: dict[str, dict[str, Layer]] = {
             "model.dropout": 0,
             "agent": {"model_updates": 700, "model_frames": 3, "model_lr": 2e-3, "iterations": 30},
             "agent.model_warm_up": 1500,
+            "agent.model_cool_down": 0.5,
             "agent.batch_size": 100,
             "agent.lr": 1e-3,
         },

@@ -27,6 +27,7 @@ class SimPLe(PPO):
     model_batch_size: int = setting(4, 2)
     model_frames: int = setting(6, 1)  # Predicted in turn for each row of a batch.
     model_lr: float = setting(2e-4, 0)
+    model_cool_down: float = setting(0.0, 0, 1)  # The last share of a round: its rate falls to 0.
     # Updates over which the model comes to read its own frames, and its latent turns into bits.
     model_warm_up: int = setting(40_000, 1)
     # Of PPO, a round. Rounds 8 and 12 have twice as many, and the last three times.

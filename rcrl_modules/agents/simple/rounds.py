@@ -122,6 +122,9 @@ class SimPLeAgent(PPOAgent):
         steps = replay.read(order[places].flatten(), plain=True).reshape(places.shape)
         losses = self._backward(steps, valid, min(1, self.model_updates / settings.model_warm_up))
         nn.utils.clip_grad_norm_(self.world.parameters(), 1, foreach=True)
+        left = 1 - (self.done["model"] - 1) / self.due["model"]
+        share = left / max(left, settings.model_cool_down)
+        self.world_optimizer.param_groups[0]["lr"] = share * settings.model_lr
         self.world_optimizer.step()
         self.model_updates += 1
         return {name: loss.detach() for name, loss in losses.items()}
