@@ -16,7 +16,7 @@ bench-reference: install
 	REFERENCE="$(REFERENCE)" $(BIN)/pytest benchmarks/test_reference.py -q --benchmark-quiet --benchmark-json=$(BENCH_RUN)
 	$(BIN)/python -m benchmarks.compare $(BENCH_RUN)
 
-# Makes the last `make bench` the stored ratios for this hardware, and the README's plot.
+# Makes the last `make bench` the stored ratios for this hardware, and the plot in docs/kernels.md.
 bench-store: install
 	$(BIN)/python -m benchmarks.compare $(BENCH_RUN) --store
 	$(BIN)/python -m benchmarks.plot $(BENCH_RUN) benchmarks/results/pairwise.png

@@ -10,7 +10,6 @@ from rcrl_kernels import pairwise_contrastive_loss
 
 HIDDEN = 256
 # The least speed-up over torch.compile that we accept. At other sizes: not slower.
-# On a CPU at 128 the aim is 4, which two threads do not reach (docs/kernels.md).
 AT_LEAST = {"cpu": {128: 3, 512: 4}, "cuda": {512: 3, 4096: 3}}
 
 

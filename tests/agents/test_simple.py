@@ -184,6 +184,18 @@ def test_the_models_loss_is_a_plain_loops(warmth):
         assert found[f"loss_model_{name}"].item() == pytest.approx(sum(each).item() / 3, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("cool_down", "shares"), [(0, [1] * 6), (0.5, [1, 1, 1, 1, 2 / 3, 1 / 3])], ids=["off", "half"]
+)
+def test_the_models_rate_falls_at_the_end_of_a_round(cool_down, shares):
+    experiment, rates = start(**{"agent.model_cool_down": cool_down, "agent.model_lr": 0.01}), []
+    optimizer = experiment.agent.world_optimizer
+    optimizer.register_step_pre_hook(lambda *_: rates.append(optimizer.param_groups[0]["lr"]))
+    while len(rates) < 8:
+        experiment.step()
+    assert rates == pytest.approx([0.01 * share for share in [*shares, 1, 1]])
+
+
 def test_no_sequence_of_the_model_runs_into_another_episode(monkeypatch):
     experiment, seen = with_a_fitted_model(num_envs=2, **{"agent.model_frames": 4}), []
     monkeypatch.setattr(experiment.agent, "_backward", lambda *given: seen.append(given[:2]) or {})
