@@ -242,6 +242,7 @@ AGENTS: dict[str, dict[str, Layer]] = {
             "env.frame_stack": 2,
             "log_every": 2000,
             "model.depth": 3,
+            "model.latent_bits": 8,  # With 16, the LSTM often draws a frame that cannot occur.
             "agent": {"round_steps": 2000, "model_batch_size": 16, "model_frames": 2},
             "agent.horizon": 25,
             "agent.discount": 0.9,
