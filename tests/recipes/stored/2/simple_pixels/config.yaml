@@ -1,0 +1,119 @@
+format_version: 2
+method: SimPLe-smoke
+task: gym:CartPole-v1
+seed: 0
+preset: smoke
+env_steps: 40
+learning_starts: 20
+updates_per_step: 1.0
+num_envs: 1
+eval_task: null
+distractor: null
+distractor_strength: null
+encoder: null
+pretrained: null
+freeze_encoder: false
+replay:
+  capacity: 1000
+  n_step: 1
+aux:
+  name: none
+  weight: 1.0
+  gradient_ratio: 0.3
+  threshold: auto
+  shuffle_labels: false
+  segment_length: null
+eval:
+  every: 100
+  episodes: 1
+log_every: 20
+probe_steps: 0
+logger: none
+checkpoint_every: 100
+keep_checkpoints: true
+run_dir: simple_pixels
+output_root: runs
+resume: false
+device: cpu
+threads: null
+precision: float32
+compile: false
+cudagraphs: false
+obs: pixels
+network: null
+augment: none
+shift: 2
+intensity: 0.0
+env:
+  frame_stack: 4
+  action_repeat: 1
+  episode_env_steps: 100
+  image_size: 6
+  channels: null
+  observation_keys: null
+  action_limit: null
+model:
+  image_size: 84
+  conv_strides:
+  - 2
+  - 1
+  - 1
+  - 1
+  conv_channels: 2
+  frame_differences: false
+  convs: convs
+  hidden: 4
+  initial_scale: 0.5
+  width: 2
+  depth: 1
+  memory: 2
+  latent_bits: 0
+  guessed_bits: 0.5
+  levels: 8
+  reward_classes: 16
+  predicts_ends: true
+  dropout: 0.15
+agent:
+  name: simple
+  batch_size: 4
+  discount: 0.99
+  rollout: 16
+  epochs: 3
+  lr: 0.0001
+  gae_lambda: 0.95
+  clip: 0.1
+  value_weight: 1.0
+  entropy_weight: 0.01
+  max_gradient_norm: 0.5
+  round_steps: 20
+  model_updates: 2
+  model_batch_size: 4
+  model_frames: 2
+  model_lr: 0.0002
+  model_cool_down: 0.0
+  model_warm_up: 4
+  iterations: 1
+  horizon: 4
+run_id: 54f81041b6874d7aba903de919fd0fe1
+versions:
+  python: 3.11.7
+  rcrl: 0.1.0
+  torch: 2.14.1
+  torchrl: 0.15.0
+  tensordict: 0.15.7
+  triton: 3.8.0
+  numba: 0.68.1
+  numpy: 2.4.6
+  dm_control: 1.0.54
+  mujoco: 4.2.0
+  ale-py: 0.12.1
+  gymnasium: 1.4.0
+commit: 24e93a93ff313f94b00509e0822caba7e957622a
+hardware:
+  device: cpu
+  cpu: AMD EPYC
+  cores: 2
+  threads: 1
+  system: Linux x86_64
+segment_threshold: 4.5
+pretraining: null
