@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -148,8 +148,8 @@ class PPOAgent(Agent):
 class PPO(AgentSettings):
     """For both kinds of action."""
 
-    Agent = PPOAgent
-    Network = PPONetwork
+    Agent: ClassVar[type] = PPOAgent
+    Network: ClassVar[type] = PPONetwork
     Model = PPOArchitecture
     # Agent steps between updates, over all environments. num_envs and batch_size must divide it,
     # so the presets round it up.

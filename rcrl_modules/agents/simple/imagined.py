@@ -63,12 +63,12 @@ def imagine(
         generator=torch.Generator().manual_seed(int(torch.randint(2**62, ()))),
         shuffle_labels=run.aux.shuffle_labels,
     )
-    actions, rewards, ended, ids = (x.cpu().numpy() for x in (actions, rewards, ended, ids))
+    action_at, reward_at, end_at, id_at = (x.cpu().numpy() for x in (actions, rewards, ended, ids))
     for env, t in ((env, t) for env in range(count) for t in range(horizon)):
-        flags = dict.fromkeys(("done", "terminated", "life_lost"), ended[env, t])
-        step: Any = {"observation": before[env, t], "action": actions[env, t]}
-        step["next"] = {"observation": later[env, t], "reward": rewards[env, t], **flags}
-        replay.add(step | {"segment_id": ids[env, t]}, env)
+        flags = dict.fromkeys(("done", "terminated", "life_lost"), end_at[env, t])
+        step: Any = {"observation": before[env, t], "action": action_at[env, t]}
+        step["next"] = {"observation": later[env, t], "reward": reward_at[env, t], **flags}
+        replay.add(step | {"segment_id": id_at[env, t]}, env)
     replay.flush()
     replay.n_step = 1
     return replay

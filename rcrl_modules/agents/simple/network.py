@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 from torchrl.data import TensorSpec
 
 from rcrl_modules.agents.simple.settings import WorldSettings
-from rcrl_modules.agents.simple.world import WorldModel
+from rcrl_modules.agents.simple.world import State, WorldModel
 from rcrl_modules.checks import SettingError
 from rcrl_modules.encoders import NAMES, Choice
 from rcrl_modules.envs.spaces import WHOLE, Observation, Spaces
@@ -57,7 +57,8 @@ class SimPLeNetwork(PPONetwork):
 
     def film(self) -> Callable[[TensorDictBase, np.ndarray], np.ndarray]:
         """Adds, on the right, what the model makes of the same actions."""
-        steps, states, device = count(), [], self.world.rewards.device
+        steps, device = count(), self.world.rewards.device
+        states: list[State] = []
 
         def beside(step: TensorDictBase, picture: np.ndarray) -> np.ndarray:
             if (number := next(steps)) % FILMED_STEPS == 0:

@@ -65,7 +65,7 @@ class WorldModel(nn.Module):
         shape = [stacked + self.channels, *sides]
         self.latent = Latent(shape, self.actions, flat, settings) if settings.latent_bits else None
         self.register_buffer("rewards", torch.full((settings.reward_classes,), torch.nan))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def start(self, stack: Tensor) -> State:
         memory = torch.zeros_like(stack[:, :1], dtype=torch.float32)
