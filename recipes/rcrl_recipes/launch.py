@@ -56,6 +56,8 @@ def _run(
     plan = make_plan(arguments)
     spelt = {key: value for key, (value,) in read_overrides(hydra.overrides.task).items()}
     spelt.pop("runs_per_gpu", None)
+    if "method" in spelt and "agent" in arguments:  # No other part of the path names the agent.
+        spelt.setdefault("agent", arguments["agent"])
     arguments["run_dir"] = plan.folder(spelt)
     if hydra.mode == RunMode.MULTIRUN:
         arguments["resume"] = "auto"

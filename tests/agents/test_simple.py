@@ -47,6 +47,12 @@ class Coin(Steered):
         return frame, 0.0, False, self.steps == 20, {}
 
 
+class Dim(Steered):
+    def step(self, action):
+        frame, *rest = super().step(action)
+        return frame // 32, *rest
+
+
 class Snow(Noise):
     def __init__(self):
         super().__init__(FRAME, CHOICE)
@@ -242,6 +248,26 @@ def test_only_the_latent_can_toss_a_coin(bits, is_random):
     assert (0.25 < white.mean() < 0.75 and white.mean(1).std() > 0.4) == is_random
 
 
+def test_rewards_and_ends_come_as_often_as_the_model_expects():
+    world = with_a_fitted_model(Steered, **QUICK).agent.world.eval()
+    last = world.to_outcome[-1]
+    last.weight.data.zero_()
+    last.bias.data[:2], last.bias.data[-1] = torch.tensor([0.7, 0.3]).log(), np.log(0.2 / 0.8)
+    black = torch.zeros(2000, 1, 13, 15, dtype=torch.uint8)
+    _, reward, end = world.step(world.start(black), torch.zeros(2000).long())
+    assert reward.unique().tolist() == [-0.5, 7]
+    assert (reward == 7).float().mean() == pytest.approx(0.3, abs=0.04)
+    assert end.float().mean() == pytest.approx(0.2, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("task", "levels", "warns"), [(Dim, 16, True), (Dim, 256, False), (Steered, 2, False)]
+)
+def test_it_warns_when_rounding_hides_what_changes(task, levels, warns, recwarn):
+    with_a_fitted_model(task, **{"model.levels": levels})
+    assert any("may be blind" in str(each.message) for each in recwarn) == warns
+
+
 def test_the_video_has_the_model_beside_the_game():
     experiment = with_a_fitted_model()
     network, step = experiment.agent.network, experiment.replay.read(torch.arange(1))[0]
@@ -258,6 +284,7 @@ def test_the_video_has_the_model_beside_the_game():
         (partial(Noise, VECTOR, CHOICE), {}, "must observe one image"),
         (partial(Noise, FRAME, BOX), {}, "Discrete"),
         (partial(Noise, FRAME, CHOICE), {"model.reward_classes": 3}, "has given 12"),
+        (partial(Noise, spaces.Dict(view=FRAME), CHOICE), {}, "outside any Dict"),
         (Snow, {"model.latent_bits": 12}, "multiple of 8"),
         (Snow, {"agent.horizon": 5}, "multiple of agent.horizon=5"),
         (Snow, {"replay.n_step": 3}, "single steps"),

@@ -130,6 +130,12 @@ def test_a_job_and_its_single_command_share_a_folder(trained):
     assert first != second == single == f"runs/walker-walk/state-none-paper/{others}/seed0"
 
 
+def test_a_method_that_picks_an_agent_has_that_agents_folder(trained):
+    call_main("rcrl_rainbow_atari", "task=pong", "method=simple")
+    call_main("rcrl_rainbow_atari", "task=pong", "agent=simple", "aux=none")
+    assert [path for path, _ in trained] == ["runs/pong/none-paper/agent=simple/seed0"] * 2
+
+
 def test_a_run_dir_pattern_may_tell_the_runs_apart(trained):
     sweep("keep_checkpoints=true,false", "run_dir='keep-${keep_checkpoints}'")
     assert [path for path, _ in trained] == ["keep-True", "keep-False"]

@@ -33,7 +33,7 @@ class SimPLe(PPO):
     # Of PPO, a round. Rounds 8 and 12 have twice as many, and the last three times.
     iterations: int = setting(1000, 1)
     rollout: int = setting(800, 2)  # The imagined steps of an iteration.
-    horizon: int = setting(50, 1)  # Those from one real start. It must divide the rollout.
+    horizon: int = setting(50, 2)  # Those from one real start. It must divide the rollout.
     batch_size: int = setting(400, 2)
     epochs: int = setting(3, 1)
     lr: float = setting(1e-4, 0)

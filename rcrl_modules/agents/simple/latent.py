@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from rcrl_modules.agents.simple.layers import Condition, Embedding, Halve, positions_left
+from rcrl_modules.agents.simple.layers import Condition, Embedding, Halve, drawn, positions_left
 from rcrl_modules.agents.simple.settings import WORD, WorldSettings
 
 HIDDEN = 128
@@ -51,7 +51,8 @@ class Latent(nn.Module):
             return torch.rand_like(soft[:, :1]) < share
 
         hard = self._bits(words)
-        hard = hard.where(torch.rand_like(soft) >= self.guessed * warmth, self.guess(context))
+        if self.guessed:
+            hard = hard.where(torch.rand_like(soft) >= self.guessed * warmth, self.guess(context))
         bits = soft + rows(warmth) * (hard - soft).detach()  # Gradients pass straight through.
         return bits * rows(USED), loss
 
@@ -66,10 +67,7 @@ class Latent(nn.Module):
         for n in range(self.words):
             state = self.lstm(x, tuple(state))
             logits.append(self.to_word(state[0]).float())
-            if known is None:  # The Gumbel trick. multinomial would raise on diverged weights.
-                words.append((logits[-1] - torch.rand_like(logits[-1]).log().neg().log()).argmax(1))
-            else:
-                words.append(known[:, n])
+            words.append(drawn(logits[-1]) if known is None else known[:, n])
             x = self.word_vectors(words[-1])
         return torch.stack(logits, 1), torch.stack(words, 1)
 

@@ -48,3 +48,8 @@ class Halve(nn.Conv2d):
 
 def positions_left(sides: list[int], halvings: int) -> int:
     return math.prod(-(-side // 2**halvings) for side in sides)
+
+
+def drawn(logits: Tensor) -> Tensor:
+    """A class for each row, by the Gumbel trick. multinomial would raise on diverged weights."""
+    return (logits - torch.rand_like(logits).log().neg().log()).argmax(1)

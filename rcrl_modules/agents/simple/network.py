@@ -44,8 +44,8 @@ class SimPLeNetwork(PPONetwork):
     def __init__(self, spaces: Spaces, model: SimPLeArchitecture, encoder: Choice | None) -> None:
         if WHOLE not in spaces.parts or not spaces.has_images:
             raise SettingError(
-                f"agent=simple predicts video, so it must observe one image and nothing else. This "
-                f"task has {spaces}. obs=pixels gives what the task renders"
+                f"agent=simple predicts video, so it must observe one image, outside any Dict. "
+                f"This task has {spaces}. Unwrap its image, or see what it renders with obs=pixels"
             )
         is_published = encoder is None and model.convs == "simple"
         super().__init__(spaces, model, PolicyConvs if is_published else encoder)

@@ -1,4 +1,4 @@
-"""SimPLe's rounds: play, fit the model to all real play, and improve the policy in the model."""
+"""SimPLe's rounds: play, fit the model to the real play, and improve the policy in the model."""
 
 from __future__ import annotations
 
@@ -65,6 +65,8 @@ class SimPLeAgent(PPOAgent):
         if self._closes_a_round(clock.agent_steps, clock.total_steps):
             replay.flush()
             self.world.admit(replay.buffer.storage[:]["rewards"][:, 0])
+            spread = torch.arange(0, len(replay), 1 + len(replay) // 256, device=self.device)
+            self.world.check_levels(replay.read(spread, plain=True))
             self.rounds += 1
             self.due = self._work(self.rounds, is_last=clock.agent_steps == clock.total_steps)
             self.done = dict.fromkeys(self.due, 0)

@@ -1,5 +1,6 @@
 """The video model: from a stack of frames and an action to the next frame, reward and end."""
 
+import warnings
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from rcrl_modules.agents.simple.layers import (
     Condition,
     Embedding,
     Halve,
+    drawn,
     positions_left,
 )
 from rcrl_modules.agents.simple.settings import WORD, WorldSettings
@@ -73,10 +75,11 @@ class WorldModel(nn.Module):
 
     @torch.no_grad()
     def step(self, state: State, action: Tensor) -> tuple[State, Tensor, Tensor]:
-        """The likeliest next state, reward and whether the episode ends, for one drawn latent."""
+        """Draws a latent and takes its likeliest frame. The reward and the end are drawn too."""
         pixels, outcome, memory, _ = self(state, action)
-        ends = (outcome[:, -1] > 0) & self.settings.predicts_ends
-        reward = self.rewards[outcome[:, :-1].masked_fill(self.rewards.isnan(), -1e9).argmax(1)]
+        chance = outcome[:, -1].sigmoid() * self.settings.predicts_ends
+        ends = torch.rand_like(chance) < chance
+        reward = self.rewards[drawn(outcome[:, :-1].masked_fill(self.rewards.isnan(), -1e9))]
         return State(self._pushed(state.stack, self._likeliest(pixels)), memory), reward, ends
 
     def losses(self, steps: TensorDictBase, valid: Tensor, warmth: float) -> dict[str, Tensor]:
@@ -144,9 +147,22 @@ class WorldModel(nn.Module):
         if len(values) > len(self.rewards):
             raise SettingError(
                 f"SimPLe predicts a reward as one of model.reward_classes={len(self.rewards)} "
-                f"values, and this task has given {len(values)}. Round its rewards, or raise that"
+                f"values, and this task has given {len(values)}. Start a new run with more "
+                "classes, or with its rewards rounded"
             )
         self.rewards[: len(values)] = values
+
+    def check_levels(self, steps: TensorDictBase) -> None:
+        before, after = (
+            s["observation"][:, -self.channels :].flatten(1) for s in (steps, steps["next"])
+        )
+        changes, kept = (before != after).any(1), (self._level(before) != self._level(after)).any(1)
+        if 2 * kept.sum() < changes.sum():
+            warnings.warn(
+                f"With pixels rounded to model.levels={self.settings.levels}, most steps no longer "
+                "change the image, so the agent may be blind. Use model.levels=256",
+                stacklevel=1,
+            )
 
     def rounded(self, frames: Tensor) -> Tensor:
         return frames if self.settings.levels == 256 else self._value(self._level(frames))
