@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 from torchrl.objectives import LossModule
 
+from rcrl_kernels._products import Linear
 from rcrl_modules.agents.base import Agent, AgentSettings, Clock
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.encoders import Choice, ModelSettings
@@ -33,7 +34,7 @@ class DuelingArchitecture(ModelSettings):
 class DuelingValues(nn.Module):
     def __init__(self, features: int, hidden: int, actions: int) -> None:
         super().__init__()
-        self.hidden, self.out = nn.Linear(features, hidden), nn.Linear(hidden, 1 + actions)
+        self.hidden, self.out = Linear(features, hidden), nn.Linear(hidden, 1 + actions)
 
     def forward(self, features: Tensor) -> Tensor:
         x = self.hidden(features).relu()

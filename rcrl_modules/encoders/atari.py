@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from rcrl_kernels._pixels import arranged_floats, channels_last_floats, suits_patch_product
+from rcrl_kernels._products import Linear, linear
 from rcrl_modules.checks import SettingError
 
 
@@ -20,7 +20,7 @@ class DataEfficientConvs(nn.Module):
         super().__init__()
         channels = _channels(shape)
         self.first = nn.Linear(channels * 5 * 5, 32)
-        self.second = nn.Linear(5 * 5 * 32, 64)
+        self.second = Linear(5 * 5 * 32, 64)
 
     @staticmethod
     def prepare(images: Tensor) -> Tensor:

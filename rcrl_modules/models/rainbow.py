@@ -8,8 +8,8 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
+from rcrl_kernels._products import linear
 from rcrl_modules.encoders import NAMES, Choice
 from rcrl_modules.envs.spaces import Observation, Spaces
 from rcrl_modules.models.network import ActionEmbedding, Network

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, softplus
 
+from rcrl_kernels._products import Linear, stacked_linear
 from rcrl_modules.encoders import Choice, ModelSettings
 from rcrl_modules.encoders.drq import orthogonal
 from rcrl_modules.envs.spaces import Observation, Spaces
@@ -90,7 +91,7 @@ class Critics(nn.Module):
         *hidden, (last_weight, last_bias) = zip(values[::2], values[1::2], strict=True)
         x = join_action(features, action).expand(2, -1, -1)
         for weight, bias in hidden:
-            x = torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+            x = stacked_linear(x, weight, bias)
             x = (layer_norm(x, x.shape[-1:]) if self.norm else x).relu()
         return (x * last_weight).sum(-1) + last_bias  # No matrix product, so always in float32.
 
@@ -105,15 +106,15 @@ def squashed_sample(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _trunk(in_features: int, features: int) -> nn.Module:
-    linear = orthogonal(nn.Linear(in_features, features))
+    linear = orthogonal(Linear(in_features, features))
     return nn.Sequential(linear, nn.LayerNorm(features), nn.Tanh())
 
 
 def _mlp(in_features: int, hidden: int, out_features: int) -> nn.Sequential:
     return nn.Sequential(
-        orthogonal(nn.Linear(in_features, hidden)),
+        orthogonal(Linear(in_features, hidden)),
         nn.ReLU(),
-        orthogonal(nn.Linear(hidden, hidden)),
+        orthogonal(Linear(hidden, hidden)),
         nn.ReLU(),
         orthogonal(nn.Linear(hidden, out_features)),
     )
