@@ -8,37 +8,45 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 LARGE = 3_000_000  # Multiply-adds. Below it, the call costs more than it saves.
 
 
+@torch.fx.wrap
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _suits_onednn(x, weight):
+    if _suits_onednn(x, weight, bias):
         return _Product.apply(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
 
 def stacked_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`linear` for each entry along the first axis of all three."""
-    if _suits_onednn(x, weight, stacked=1):
+    if _suits_onednn(x, weight, bias, stacked=1):
         return torch.stack([_Product.apply(*each) for each in zip(x, weight, bias, strict=True)])
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return nn.functional.linear(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor, stacked: int = 0) -> bool:
+def _suits_onednn(x: Tensor, weight: Tensor, bias: Tensor | None, stacked: int = 0) -> bool:
     return (
         not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()
         and x.is_cpu
         and x.ndim == 2 + stacked
         and x.shape[-2] * x.shape[-1] * weight.shape[-2] >= LARGE
         and x.dtype == weight.dtype == torch.float32
+        and (bias is None or bias.shape == weight.shape[:-1])
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
         and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
         and _is_faster()
     )
 

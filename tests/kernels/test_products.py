@@ -1,11 +1,14 @@
+import io
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch.nn.functional import linear as plain_linear
 
 from rcrl_kernels import _products
-from rcrl_kernels._products import linear, stacked_linear
+from rcrl_kernels._products import Linear, linear, stacked_linear
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 SIZE = st.integers(1, 20)
@@ -57,3 +60,29 @@ def test_onednn_takes_only_plain_float32():
         assert linear(x, weight).dtype == torch.bfloat16
     each = torch.vmap(lambda w: linear(x, w))(torch.stack([weight, 2 * weight]))
     torch.testing.assert_close(each[1], 2 * plain_linear(x, weight))
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 5), (3, 1)])
+def test_a_bias_that_broadcasts_is_added(shape):
+    found = linear(torch.zeros(3, 4), torch.ones(5, 4), torch.full(shape, 2.0))
+    assert found.tolist() == [[2.0] * 5] * 3
+
+
+def test_forward_mode_gives_the_tangent():
+    with forward_ad.dual_level():
+        x = forward_ad.make_dual(torch.zeros(3, 4), torch.ones(3, 4))
+        assert forward_ad.unpack_dual(linear(x, torch.ones(5, 4))).tangent.eq(4).all()
+
+
+def test_pytorchs_switch_turns_it_off(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert Linear(4, 5)(torch.ones(3, 4)).grad_fn.name() == "AddmmBackward0"
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_the_layer_can_be_traced_and_scripted():
+    layer, x = Linear(4, 5), torch.randn(3, 4)
+    traced = torch.jit.trace(layer, x)
+    torch.jit.save(traced, io.BytesIO())
+    for each in (traced, torch.jit.script(layer), torch.fx.symbolic_trace(layer)):
+        torch.testing.assert_close(each(x), x @ layer.weight.T + layer.bias)
