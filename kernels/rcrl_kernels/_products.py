@@ -22,7 +22,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def stacked_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`linear` for each entry along the first axis of all three."""
-    if _suits_onednn(x, weight, bias, stacked=1):
+    if _suits_onednn(x, weight, bias):
         return torch.stack([_Product.apply(*each) for each in zip(x, weight, bias, strict=True)])
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
@@ -34,12 +34,13 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor, bias: Tensor | None, stacked: int = 0) -> bool:
+def _suits_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         not torch.compiler.is_compiling()
+        and _is_faster()
         and not torch.jit.is_tracing()
         and x.is_cpu
-        and x.ndim == 2 + stacked
+        and x.ndim == weight.ndim >= 2
         and x.shape[-2] * x.shape[-1] * weight.shape[-2] >= LARGE
         and x.dtype == weight.dtype == torch.float32
         and (bias is None or bias.shape == weight.shape[:-1])
@@ -47,7 +48,6 @@ def _suits_onednn(x: Tensor, weight: Tensor, bias: Tensor | None, stacked: int =
         and not torch.is_autocast_enabled("cpu")
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
-        and _is_faster()
     )
 
 
