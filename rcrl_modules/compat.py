@@ -25,15 +25,19 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
         "env.frame_stack": [3],
         "env.antialias": [False],
         "model.conv_channels": [32],
-        "model.features": [256],
+        "model.pooling": [None],
+        "model.features": [50, 256],
         "model.hidden": [256],
         "model.actor_trunk": [True],
         "model.critic_norm": [False],
         "agent.batch_size": [128, 256],
-        "agent.discount": [0.99],
+        "agent.discount": [0.98, 0.99],
+        "agent.lr": [1e-3],
+        "agent.reward_scale": [1.0],
+        "agent.twins": ["min"],
         "agent.critic_tau": [0.01, 0.02],
         "agent.encoder_tau": [0.05],
-        "agent.initial_temperature": [0.1],
+        "agent.initial_temperature": [0.1, 0.25, 0.5, 1.0],
         "agent.temperature_lr": [1e-4],
     },
 }
@@ -63,6 +67,11 @@ _ADDED_BY_AGENT: dict[str, dict[str, Any]] = {
         "agent.random_warm_up": False,
         "model.renormalise": False,
     },
+}
+# Settings that a run of any version may lack, by one that always stands beside them.
+_ADDED_BESIDE: dict[str, dict[str, Any]] = {
+    "model.conv_strides": {"model.pooling": None},
+    "agent.encoder_tau": {"agent.twins": "min"},
 }
 # Version 1 named tensors by their attribute paths. The first match counts.
 _TENSOR_NAMES = {
@@ -95,7 +104,9 @@ def earlier_defaults(suite: str, preset: str, config: dict[str, Any]) -> dict[st
 
 
 def upgrade_settings(flat: dict[str, Any]) -> dict[str, Any]:
-    """Version 1's dotted settings as version 2's. Those that have agent.name are so already."""
+    """Dotted settings as today's. Only version 1's have no agent.name."""
+    added = {k: v for old, new in _ADDED_BESIDE.items() if old in flat for k, v in new.items()}
+    flat = flat | {key: value for key, value in added.items() if key not in flat}
     if "agent.name" in flat or "aux.name" not in flat:
         return flat
     agent = "sac" if "agent.critic_tau" in flat else "rainbow"
@@ -112,10 +123,9 @@ def upgrade_settings(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
-    if config["format_version"] > 1:
-        return config
+    is_first = config["format_version"] == 1
     config = nested(upgrade_settings(dotted(config))) | {"format_version": 2}
-    if "aux" in config and "env" in config:
+    if is_first and "aux" in config and "env" in config:
         is_control = config["agent"]["name"] == "sac"
         of_suite = action_repeat(config["task"], DMCSettings(**config["env"])) if is_control else 0
         given = config["aux"]["threshold"]

@@ -80,6 +80,16 @@ CONTROL: dict[str, Layer] = {
     },
     # 50 features would be narrower than the state of the larger bodies.
     "obs=state": {"augment": "none", "sac": {"model.features": 256}},
+    "cpu obs=pixels": {
+        "sac": {
+            "model.pooling": 3,
+            "model.features": lambda run: min(max(24, 2 * state_size(run.task)), 50),
+            "agent": {"batch_size": 96, "lr": 2e-3, "twins": "mean", "initial_temperature": 0.1},
+            # The same horizon and the same size of reward at any action repeat.
+            "agent.discount": lambda run: round(0.995 ** action_repeat(run.task, run.env), 3),
+            "agent.reward_scale": lambda run: 1 / action_repeat(run.task, run.env),
+        },
+    },
     # Features with room to spare keep a distractor, as long as it is predictable.
     "cpu obs=state": {
         "aux.pairing": "all_pairs",
@@ -259,6 +269,8 @@ AGENTS: dict[str, dict[str, Layer]] = {
     },
 }
 
+# The settings whose functions read the task. A report pools tasks that differ only by these.
+BY_TASK = ("model.features", "agent.discount", "agent.reward_scale", "agent.initial_temperature")
 SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}
 PRESETS = ("paper", "cpu", "smoke")
 # By agent. The first is its default.
@@ -293,7 +305,7 @@ def layers(suite: str, agent: str, preset: str, given: Layer) -> list[Layer]:
         check_choice("network", network, networks)
         found.append(networks[network] | {"network": network})
     found.append(tables[preset])
-    if (obs := given.get("obs")) is not None:
+    if (obs := given.get("obs", tables["all"].get("obs"))) is not None:
         found += [tables.get(name, {}) for name in (f"obs={obs}", f"{preset} obs={obs}")]
     names = ("all", suite, preset, f"{suite} {preset}")
     found += [AGENTS.get(agent, {}).get(name, {}) for name in names]

@@ -15,7 +15,7 @@ from rcrl_modules.agents.base import Agent, AgentSettings, Clock
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.spaces import Observation
 from rcrl_modules.models.sac import Critics, SACArchitecture, SACNetwork
-from rcrl_modules.objectives.sac import FeatureSACLoss
+from rcrl_modules.objectives.sac import TWINS, FeatureSACLoss
 from rcrl_modules.objectives.targets import move_towards
 from rcrl_modules.settings import setting
 
@@ -45,6 +45,7 @@ class SACAgent(Agent):
             discount=settings.discount,
             temperature=settings.initial_temperature,
             reward_scale=settings.reward_scale,
+            twins=settings.twins,
         ).to(self.device)
         self.join(
             sac,
@@ -85,6 +86,8 @@ class SAC(AgentSettings):
     batch_size: int = setting(512, 2)
     lr: float = setting(1e-3, 0)
     reward_scale: float = setting(1.0, 1e-8)  # Small values are quicker for critics to reach.
+    # Of the two critics' values. The minimum guards against overestimates, and shuns the unknown.
+    twins: str = setting("min", choices=tuple(TWINS))
     initial_temperature: float = setting(0.1, 1e-8)
     temperature_lr: float = setting(1e-4, 0)
     critic_tau: float = setting(0.01, 0, 1)

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, normalize
 
 from rcrl_kernels._pixels import Arrangement, channels_last_floats, suits_patch_product
 from rcrl_modules.checks import SettingError
@@ -23,6 +23,8 @@ class ConvSettings:
     conv_strides: list[int] = setting([2, 1, 1, 1], 1)  # One 3x3 convolution each.
     conv_channels: int = setting(32, 1)
     frame_differences: bool = False  # The input is the newest frame and the frames' differences.
+    # Keeps this many of each map's lowest cosine frequencies each way. null keeps the whole map.
+    pooling: int | None = setting(None, 1)
 
 
 class PixelConvs(nn.Module):
@@ -32,6 +34,7 @@ class PixelConvs(nn.Module):
     """
 
     channels_last = True
+    cosines: Tensor | None
 
     def __init__(self, shape: list[int], architecture: ConvSettings) -> None:
         super().__init__()
@@ -56,10 +59,18 @@ class PixelConvs(nn.Module):
                 )
         self.first = convs[0]
         self.rest = nn.ModuleList(convs[1:])
-        self.out_shape = torch.Size([side, side, channels])
+        cosines = _cosines(side, architecture.pooling) if architecture.pooling else None
+        self.register_buffer("cosines", cosines, persistent=False)
+        positions = [side, side] if cosines is None else [len(cosines)]
+        self.out_shape = torch.Size([*positions, channels])
 
     def forward(self, images: Tensor) -> Tensor:
-        images, weight = center_crop(images, self.size), self._first_weight()
+        maps = self._maps(center_crop(images, self.size))
+        return (maps if self.cosines is None else self.cosines @ maps.flatten(1, 2)).flatten(1)
+
+    def _maps(self, images: Tensor) -> Tensor:
+        """[B, side, side, channels]"""
+        weight = self._first_weight()
         if not suits_patch_product(images, len(weight)):
             x = conv2d(channels_last_floats(images), weight, self.first.bias, self.first.stride)
             return self._later_layers(x.relu_())
@@ -68,12 +79,12 @@ class PixelConvs(nn.Module):
             return self._later_layers(x.permute(0, 3, 1, 2))
         for conv in cast(list[nn.Conv2d], self.rest):
             x = _patch_product(x, _windows(conv.stride[0], 1), conv.weight, conv.bias)
-        return x.flatten(1)
+        return x
 
     def _later_layers(self, x: Tensor) -> Tensor:
         for conv in self.rest:
             x = conv(x).relu_()
-        return x.permute(0, 2, 3, 1).flatten(1)
+        return x.permute(0, 2, 3, 1)
 
     def _first_weight(self) -> Tensor:
         """Scaling and differencing are linear, so they go on the weights, not on every pixel."""
@@ -82,6 +93,16 @@ class PixelConvs(nn.Module):
             return weight
         # The input as the weights see it: frame[t] - frame[t + 1] for each t, then the newest.
         return torch.cat([weight[:, :3], weight[:, 3:] - weight[:, :-3]], 1)
+
+
+def _cosines(side: int, frequencies: int) -> Tensor:
+    """The lowest rows of the orthonormal 2D cosine transform: [frequencies², side²].
+
+    Features of these change smoothly as a body moves, so what is learned at one place holds nearby.
+    """
+    angles = torch.outer(torch.arange(min(frequencies, side)), torch.arange(side) + 0.5)
+    waves = normalize((angles * math.pi / side).cos())
+    return torch.kron(waves, waves)
 
 
 def _patch_product(x: Tensor, windows: Arrangement, weight: Tensor, bias: Tensor | None) -> Tensor:

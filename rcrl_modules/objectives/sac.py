@@ -1,6 +1,7 @@
 """SAC's losses (Haarnoja et al., 2018), on features that were encoded outside them."""
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torchrl.objectives import LossModule
 
 from rcrl_modules.models.sac import Actor, Critics, squashed_sample
+
+TWINS: dict[str, Callable[[Tensor, int], Tensor]] = {"min": torch.amin, "mean": torch.mean}
 
 
 class FeatureSACLoss(LossModule):
@@ -19,6 +22,7 @@ class FeatureSACLoss(LossModule):
 
     Args:
         actor_keys: what the actor reads of a row, and of "next".
+        twins: how the two critics' values become one: "min", as in the stock loss, or "mean".
     """
 
     train_actor = True
@@ -32,12 +36,14 @@ class FeatureSACLoss(LossModule):
         discount: float,
         temperature: float,
         reward_scale: float = 1.0,
+        twins: str = "min",
     ) -> None:
         super().__init__()
         self.actor, self.critics, self.actor_keys = actor, critics, actor_keys
         self.target_critics = deepcopy(critics).requires_grad_(False)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(temperature)))
         self.discount, self.reward_scale = discount, reward_scale
+        self._merge = TWINS[twins]
         after = dict.fromkeys((actor_keys[1], "target_features", "reward", "terminated"))
         own = dict.fromkeys(("features", actor_keys[0], "action", "steps_to_next_obs"))
         self.in_keys = [*own, *(("next", key) for key in after)]
@@ -50,7 +56,7 @@ class FeatureSACLoss(LossModule):
         out = {"loss_qvalue": errors.square().sum(0).mean()}
         if self.train_actor:
             action, log_prob = squashed_sample(*self.actor(tensordict[self.actor_keys[0]].detach()))
-            value = self.critics(features.detach(), action, frozen=True).amin(0)
+            value = self._merge(self.critics(features.detach(), action, frozen=True), 0)
             entropy = -log_prob.detach().mean()
             out["loss_actor"] = (alpha * log_prob - value).mean()
             out["loss_alpha"] = self.log_alpha * (entropy + action.shape[-1])
@@ -61,6 +67,7 @@ class FeatureSACLoss(LossModule):
     def _target(self, batch: TensorDictBase, alpha: Tensor) -> Tensor:
         after = batch["next"]
         action, log_prob = squashed_sample(*self.actor(after[self.actor_keys[1]]))
-        value = self.target_critics(after["target_features"], action).amin(0) - alpha * log_prob
+        value = self._merge(self.target_critics(after["target_features"], action), 0)
+        value = value - alpha * log_prob
         discount = self.discount ** batch["steps_to_next_obs"] * ~after["terminated"]
         return self.reward_scale * after["reward"][:, 0] + discount[:, 0] * value

@@ -48,7 +48,7 @@ def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
 
 def _meaning(network: Network) -> dict[str, object]:
     """What could change the weights' meaning, and leave their shapes alone."""
-    names = ("frame_differences", "conv_strides") * any(
+    names = ("frame_differences", "conv_strides", "pooling") * any(
         isinstance(m, PixelConvs) for m in network.modules()
     )
     found = {f"model.{name}": getattr(network.architecture, name, None) for name in names}

@@ -133,11 +133,20 @@ def _values(runs: list[Run], trait: str) -> list[Any]:
     if trait == "aux.threshold" and _same_in_effect(runs):
         return [None] * len(runs)
     if trait != "budget":
-        return [(run.settings or {}).get(trait) for run in runs]
+        return _settings(runs, trait)
     # A run folder states its budget, and so does --env-steps.
     if any(run.settings is not None or run.is_near_budget for run in runs):
         return [run.budget for run in runs]
     return shared_budgets(runs)
+
+
+def _settings(runs: list[Run], name: str) -> list[Any]:
+    """Each run's value. Those that a preset derives from the task count as one."""
+    pairs = [(run.task, (run.settings or {}).get(name)) for run in runs]
+    derived = {pair for pair, run in zip(pairs, runs, strict=True) if name in run.by_task}
+    varies = len({value for _, value in derived}) > 1
+    is_one_rule = len(dict(derived)) == len(derived)  # A release may have changed it.
+    return ["by task" if varies and is_one_rule and pair in derived else pair[1] for pair in pairs]
 
 
 def _same_in_effect(runs: list[Run]) -> bool:

@@ -19,7 +19,7 @@ RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table
 # These name a run, or say where it ran and what it found.
 NOT_THE_METHOD = {
     *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
-    *("pretraining", "run_id", "versions", "commit", "hardware", "resumed_with"),
+    *("pretraining", "by_task", "run_id", "versions", "commit", "hardware", "resumed_with"),
     *(name.partition(".")[0] for name in FREE_ON_RESUME),
 }
 
@@ -36,6 +36,7 @@ class Run:
     preset: str | None = None
     settings: dict[str, Any] | None = None
     threshold: float | None = None  # Of the segments, as it was in effect.
+    by_task: tuple[str, ...] = ()  # The settings that its preset derived from the task.
     is_near_budget: bool = False  # No evaluation falls on the budget, but the last stands for it.
 
     @property
@@ -84,6 +85,7 @@ def read_run_folder(folder: Path) -> Run:
         budget=config["env_steps"],
         preset=config["preset"],
         threshold=config.get("segment_threshold") if settings.get("aux.name") != "none" else None,
+        by_task=tuple(config.get("by_task", ())),
         settings={k: str(v) if isinstance(v, list) else v for k, v in settings.items()},
     )
 

@@ -138,7 +138,9 @@ class _Loop:
         while self.experiment.notes:
             tqdm.write(f"  {self.experiment.notes.pop(0)}")
         self.folder.record(
-            segment_threshold=self.experiment.threshold, pretraining=self.experiment.pretraining
+            segment_threshold=self.experiment.threshold,
+            pretraining=self.experiment.pretraining,
+            by_task=self.experiment.plan.by_task,
         )
 
     def _measure(self) -> None:

@@ -37,6 +37,7 @@ class Plan:
     shipped: dict[str, Auxiliary]  # With their settings, whether they are among `losses` or not.
     encoder: Choice | None
     given: dict[str, Any]  # By dotted name.
+    by_task: list[str]  # The settings that the preset has derived from the task.
 
     @cached_property
     def device(self) -> torch.device:
@@ -157,7 +158,8 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
         set_all({key: rule(run)})
     for loss in losses.values():
         loss._suit(run)
-    plan = Plan(run, task, eval_task, losses, groups, encoder, given)
+    by_task = [name for name in presets.BY_TASK if name in later]
+    plan = Plan(run, task, eval_task, losses, groups, encoder, given, by_task)
     _check(plan)
     return plan
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.fft import dctn
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import conv2d
 
@@ -53,6 +54,21 @@ def test_pixel_convs_equal_plain_convolutions(differences, threads, channels, st
     upstream = torch.randn_like(outputs[0])
     gradients = (torch.autograd.grad(out, [*convs.parameters()], upstream) for out in outputs)
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("pooling", "kept"), [(1, 1), (3, 3), (9, 4)])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_pooling_keeps_the_lowest_cosine_coefficients(pooling, kept, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    model = {"image_size": 20, "conv_strides": [2, 2], "conv_channels": 16}
+    whole, pooled = (
+        PixelConvs([3, 20, 20], SACArchitecture(**model, pooling=k)) for k in (None, pooling)
+    )
+    pooled.load_state_dict(whole.state_dict())
+    maps = whole(x := images(2, 3, 20, 20)).detach().double().view(2, 4, 4, 16).numpy()
+    expected = torch.from_numpy(dctn(maps, axes=(1, 2), norm="ortho")[:, :kept, :kept]).flatten(1)
+    torch.testing.assert_close(pooled(x).double(), expected, atol=1e-4, rtol=1e-4)
+    assert pooled.out_shape.numel() == expected.shape[1]
 
 
 def test_the_policys_log_probability_matches_torchs():

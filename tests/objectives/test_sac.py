@@ -65,3 +65,19 @@ def test_the_values_and_gradients_are_the_stock_losss(norm):
     for key, inputs in (("loss_qvalue", rows["features"]), ("loss_actor", [*actor.parameters()])):
         gradients = (torch.autograd.grad(out[key], inputs, retain_graph=True) for out in outputs)
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("twins", "value"), [("min", 2.0), ("mean", 5.0)])
+def test_the_target_and_the_actor_read_the_critics_minimum_or_mean(twins, value):
+    model = SACArchitecture(features=5, hidden=8, actor_trunk=False)
+    critics, keys = Critics(1, model), ("features", "target_features")
+    critics.weight2.data.zero_()
+    critics.bias2.data.copy_(torch.tensor([[8.0], [2.0]]))
+    loss = FeatureSACLoss(
+        Actor(5, 1, model), critics, keys, discount=0.5, temperature=1e-12, twins=twins
+    )
+    x, ones = torch.randn(4, 5), torch.ones(4, 1)
+    after = dict.fromkeys(keys, x) | {"reward": ones, "terminated": ones < 0}
+    batch = TensorDict(features=x, action=ones, steps_to_next_obs=ones, next=after, batch_size=4)
+    assert loss(batch)["loss_actor"].item() == pytest.approx(-value)
+    assert batch["value_target"].tolist() == pytest.approx([1 + value / 2] * 4)

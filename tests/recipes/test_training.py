@@ -136,6 +136,22 @@ def test_the_cpu_preset_takes_any_batch_size():
     assert [plan.losses["rcrl"].pairing for plan in plans] == ["in_batch", "all_pairs"]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("task=cartpole-swingup", (0.961, 1 / 8, 24, 3)),
+        ("task=cartpole-swingup obs=pixels env.action_repeat=2", (0.99, 1 / 2, 24, 3)),
+        ("task=cheetah-run distractor=balls", (0.98, 1 / 4, 34, 3)),
+        ("task=humanoid-run", (0.98, 1 / 4, 50, 3)),
+        ("task=cartpole-swingup distractor=noise", (0.98, 1, 16, None)),
+    ],
+)
+def test_the_cpu_preset_follows_the_task(overrides, expected):
+    run = compose_settings("sac_dmc", "preset=cpu", *overrides.split())
+    found = run.agent.discount, run.agent.reward_scale, run.model.features, run.model.pooling
+    assert found == expected
+
+
 def test_the_cpu_preset_can_start_learning_at_once():
     settings = (
         compose_settings("sac_dmc", "preset=cpu", f"learning_starts={n}") for n in (1, 2, 3, 500)
