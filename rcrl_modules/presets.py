@@ -83,8 +83,7 @@ CONTROL: dict[str, Layer] = {
     "cpu obs=pixels": {
         "sac": {
             "model.pooling": 3,
-            "model.features": lambda run: min(max(24, 2 * state_size(run.task)), 50),
-            "agent": {"batch_size": 96, "lr": 2e-3, "twins": "mean", "initial_temperature": 0.1},
+            "agent": {"twins": "mean", "initial_temperature": 0.1},
             # The same horizon and the same size of reward at any action repeat.
             "agent.discount": lambda run: round(0.995 ** action_repeat(run.task, run.env), 3),
             "agent.reward_scale": lambda run: 1 / action_repeat(run.task, run.env),

@@ -139,10 +139,9 @@ def test_the_cpu_preset_takes_any_batch_size():
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("task=cartpole-swingup", (0.961, 1 / 8, 24, 3)),
-        ("task=cartpole-swingup obs=pixels env.action_repeat=2", (0.99, 1 / 2, 24, 3)),
-        ("task=cheetah-run distractor=balls", (0.98, 1 / 4, 34, 3)),
-        ("task=humanoid-run", (0.98, 1 / 4, 50, 3)),
+        ("task=cartpole-swingup", (0.961, 1 / 8, 50, 3)),
+        ("task=cartpole-swingup obs=pixels env.action_repeat=2", (0.99, 1 / 2, 50, 3)),
+        ("task=cheetah-run distractor=balls", (0.98, 1 / 4, 50, 3)),
         ("task=cartpole-swingup distractor=noise", (0.98, 1, 16, None)),
     ],
 )
