@@ -6,6 +6,7 @@ Usage: python -m benchmarks.draw_results
 import re
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 FIGURE = ROOT / "docs" / "figures" / "results.png"
 BLOCK = re.compile(r"(<!-- make results: (\S+) -->\n)(?:(?!<!--).)*(<!-- end -->)?", re.DOTALL)
 HEADLINE = ("cartpole-swingup", "cartpole-swingup+noise")
-HEADER = ["Task", "Method", "Seeds", "Final score", "Minus its baseline", "Published", "Minutes"]
+HEADER = ["Task", "Method", "Seeds", "Final score", "Minus its baseline", "The same, over training"]
+HEADER += ["Published", "Minutes"]
 
 
 class Entry(NamedTuple):
@@ -41,6 +43,12 @@ class Entry(NamedTuple):
     @property
     def scores(self) -> np.ndarray:
         return self.method.scores(self.task)
+
+    @property
+    def curve_means(self) -> np.ndarray:
+        """Each run's mean over its evaluations after the start. It shows a faster rise."""
+        curves = (run.curve for run in self.method.runs[self.task])
+        return np.array([fmean(score for at, score in curve.items() if at) for curve in curves])
 
     @property
     def base(self) -> tuple[str, ...]:
@@ -85,17 +93,19 @@ def table(entries: list[Entry]) -> str:
     for entry in entries:
         task, method, scores = entry.task, entry.method, entry.scores
         places = decimals(np.concatenate([e.scores for e in entries if e.task == task]), digits=3)
-        gain = ""
+        gains = ["", ""]
         if not entry.is_baseline and (baseline := baselines.get(entry.base)):
-            gain = difference_text(difference(scores, baseline.scores), places)
+            measures = (scores, baseline.scores), (entry.curve_means, baseline.curve_means)
+            gains = [difference_text(difference(*pair), places) for pair in measures]
             if method.suite is CONTROL:
-                pools[task.partition("+")[2], method.name].append((scores, baseline.scores))
-        figures = [str(len(scores)), mean_text(scores, places), gain]
+                pools[task.partition("+")[2], method.name].append(measures)
+        figures = [str(len(scores)), mean_text(scores, places), *gains]
         body.append([task, method.name, *figures, _published(entry), _minutes(entry.rows)])
-    for (distractor, name), pairs in pools.items():
-        if len(pairs) > 1:
-            tasks = f"Mean of {len(pairs)} tasks" + f" with {distractor}" * bool(distractor)
-            body.append([tasks, name, "", "", difference_text(mean_difference(pairs), 0), "", ""])
+    for (distractor, name), pool in pools.items():
+        if len(pool) > 1:
+            tasks = f"Mean of {len(pool)} tasks" + f" with {distractor}" * bool(distractor)
+            gains = [difference_text(mean_difference(x), 0) for x in zip(*pool, strict=True)]
+            body.append([tasks, name, "", "", *gains, "", ""])
     return markdown_table(Table(HEADER, body, [], ""))
 
 

@@ -53,8 +53,8 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
 
     # The deviation is 100. From a table of t: 4.303 at 2 degrees of freedom, and 2.776 at 4.
     assert rows_of(tmp_path) == [
-        "alien | ERainbow-sa | 3 | 600 ± 248 |  | 814 | 62",
-        r"alien | RCRL | 3 | 900 ± 248 | \+300 (+73 to +527) | 854 | 62",
+        "alien | ERainbow-sa | 3 | 600 ± 248 |  |  | 814 | 62",
+        r"alien | RCRL | 3 | 900 ± 248 | \+300 (+73 to +527) | \+300 (+73 to +527) | 854 | 62",
     ]
     lines = draw_results.figure(tmp_path).axes[0].lines
     assert [line.get_ydata()[-1] for line in lines] == [600, 900]
@@ -72,8 +72,17 @@ def test_a_gain_is_pooled_over_control_tasks_with_one_distractor(make_run, tmp_p
             record([run], tmp_path)
     # The error is sqrt(4 x 50² / 3), and t is 2.306 at 8 degrees of freedom.
     assert rows_of(tmp_path)[6:] == [
-        r"Mean of 2 tasks with noise | RCRL |  |  | \+200 (+67 to +333) |  | "
+        r"Mean of 2 tasks with noise | RCRL |  |  | \+200 (+67 to +333) | \+200 (+67 to +333) |  | "
     ]
+
+
+def test_a_faster_rise_to_the_same_score_shows_over_training(make_run, tmp_path):
+    for method, start, middle in (("ERainbow-sa", 0, 200), ("RCRL", 90, 700)):
+        (make_run(method, 100, 0) / "eval.csv").write_text(
+            f"env_steps,episode,score\n0,0,{start}\n200000,0,{middle}\n400000,0,800\n"
+        )
+    record(sorted(tmp_path.iterdir()), tmp_path)
+    assert rows_of(tmp_path)[1].split(" | ")[3:6] == ["800", r"\+0 (one seed)", r"\+250 (one seed)"]
 
 
 def test_each_task_has_its_own_budget(make_run, tmp_path):
@@ -81,7 +90,7 @@ def test_each_task_has_its_own_budget(make_run, tmp_path):
     runs = [make_run("ERainbow-sa", 100, 500), make_run("RCRL", 100, 800)]
     record([*runs, make_run("RCRL", 100, 3, **longer)], tmp_path)
     assert rows_of(tmp_path)[1].startswith(r"alien | RCRL | 1 | 800 | \+300 (one seed) |")
-    assert rows_of(tmp_path)[2] == "pong | RCRL | 1 | 3.00 |  |  | 128"
+    assert rows_of(tmp_path)[2] == "pong | RCRL | 1 | 3.00 |  |  |  | 128"
 
 
 def test_a_variant_has_its_own_names_and_baseline(make_run, tmp_path):
