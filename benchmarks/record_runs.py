@@ -142,8 +142,8 @@ def _why_not_reportable(run: Run, description: Row, reported: list[Row]) -> str 
             return f"seed {run.seed} is already reported, from another run. Use a new seed"
         theirs = settings_of(other)
         for name in theirs | ours:
-            # A task's methods share one table, so all have one size and are evaluated alike.
-            is_shared = name == "preset" or name.startswith("eval.")
+            # A task's methods share one table, so all meet the same task and are evaluated alike.
+            is_shared = name in ("preset", "distractor_strength") or name.startswith("eval.")
             must_match = is_shared or (same_method and name not in HOW_IT_RAN)
             if must_match and ours.get(name) != theirs.get(name):
                 whose = f"{other['method']}'s seed {other['seed']}"

@@ -52,9 +52,8 @@ def still_to_run(results: Path) -> list[Planned]:
     for row in DictReader((results / "planned.csv").read_text(encoding="utf-8").splitlines()):
         first, last = map(int, row["seeds"].split(" to "))
         for seed in range(first, last + 1):
-            runs.append(
-                (int(row["stage"]), Planned(row["method"], row["task"], seed, row["overrides"]))
-            )
+            overrides = row["overrides"].replace("{seed}", str(seed))
+            runs.append((int(row["stage"]), Planned(row["method"], row["task"], seed, overrides)))
     runs.sort(key=lambda entry: (entry[0], entry[1].seed))
     return [run for _, run in runs if run[:3] not in done]
 

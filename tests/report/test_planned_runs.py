@@ -36,9 +36,18 @@ def test_what_finishes_is_recorded_and_the_rest_keeps_a_checkpoint(tmp_path, mon
     assert {path.parts[-3] for path in tmp_path.rglob("checkpoints/*.pt")} == {"100"}
 
 
+def test_each_seed_can_have_its_own_file(tmp_path):
+    (tmp_path / "planned.csv").write_text(
+        "stage,method,task,seeds,overrides\n1,A,b,100 to 101,pretrained=e/{seed}\n"
+    )
+    overrides = [run.overrides for run in run_planned.still_to_run(tmp_path)]
+    assert overrides == ["pretrained=e/100", "pretrained=e/101"]
+
+
 def test_every_planned_run_has_valid_settings():
-    for task, overrides in {(r["task"], r["overrides"]) for r in read_csv(RESULTS / "planned.csv")}:
-        assert compose_plan("train", f"task={task}", *overrides.split()).task.name == task
+    for row in read_csv(RESULTS / "planned.csv"):
+        overrides = row["overrides"].replace("{seed}", "100").split()
+        assert compose_plan("train", f"task={row['task']}", *overrides).task.name == row["task"]
 
 
 @pytest.mark.parametrize("name", gpu_speed.RUNS)

@@ -142,6 +142,7 @@ def test_minutes_are_a_range_since_machines_differ(make_run, tmp_path):
         ("RCRL", 102, {"shift": 9}, "it has shift=9, and RCRL's seed 100 has 4"),
         ("CURL", 100, {"end": 80_000, "env_steps": 80_000}, "80,000 env_steps, and alien has"),
         ("CURL", 100, {"eval": {"every": 7, "episodes": 1}}, "eval.every=7, and RCRL's seed 100"),
+        ("CURL", 100, {"distractor_strength": 0.1}, "distractor_strength=0.1, and RCRL's seed 100"),
         ("RCRL", 102, {"newer": 3}, "it has newer=3, and RCRL's seed 100 has None"),
         ("CURL", 100, {"preset": "cpu"}, "it has preset=cpu, and RCRL's seed 100 has smoke"),
     ],
