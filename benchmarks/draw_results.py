@@ -29,6 +29,7 @@ PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 FIGURE = ROOT / "docs" / "figures" / "results.png"
 BLOCK = re.compile(r"(<!-- make results: (\S+) -->\n)(?:(?!<!--).)*(<!-- end -->)?", re.DOTALL)
 HEADLINE = ("cartpole-swingup", "cartpole-swingup+noise")
+SHUFFLED = " with shuffled labels"
 HEADER = ["Task", "Method", "Seeds", "Final score", "Minus its baseline", "The same, over training"]
 HEADER += ["Published", "Minutes"]
 
@@ -86,21 +87,31 @@ def difference_text(estimate: Estimate, places: int) -> str:
     return f"{value} (one seed)" if low is None else f"{value} ({low} to {high})"
 
 
+def _measures(entry: Entry, other: Entry) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(entry.scores, other.scores), (entry.curve_means, other.curve_means)]
+
+
 def table(entries: list[Entry]) -> str:
-    """A row for each entry, and for each method with a baseline on several control tasks."""
+    """A row for each entry, for each shuffled control, and for each method on several tasks."""
     baselines = {entry.base: entry for entry in entries if entry.is_baseline}
+    by_name = {(entry.task, entry.method.name): entry for entry in entries}
     body, pools = [], defaultdict(list)
     for entry in entries:
         task, method, scores = entry.task, entry.method, entry.scores
         places = decimals(np.concatenate([e.scores for e in entries if e.task == task]), digits=3)
         gains = ["", ""]
         if not entry.is_baseline and (baseline := baselines.get(entry.base)):
-            measures = (scores, baseline.scores), (entry.curve_means, baseline.curve_means)
+            measures = _measures(entry, baseline)
             gains = [difference_text(difference(*pair), places) for pair in measures]
             if method.suite is CONTROL:
                 pools[task.partition("+")[2], method.name].append(measures)
         figures = [str(len(scores)), mean_text(scores, places), *gains]
         body.append([task, method.name, *figures, _published(entry), _minutes(entry.rows)])
+        if SHUFFLED in method.name and (
+            real := by_name.get((task, method.name.replace(SHUFFLED, "")))
+        ):
+            gains = [difference_text(difference(*pair), places) for pair in _measures(real, entry)]
+            body.append([task, f"{real.method.name}, against that control", "", "", *gains, "", ""])
     for (distractor, name), pool in pools.items():
         if len(pool) > 1:
             tasks = f"Mean of {len(pool)} tasks" + f" with {distractor}" * bool(distractor)

@@ -76,6 +76,16 @@ def test_a_gain_is_pooled_over_control_tasks_with_one_distractor(make_run, tmp_p
     ]
 
 
+def test_a_method_is_also_compared_with_its_shuffled_control(make_run, tmp_path):
+    scores = {"ERainbow-sa": 100, "RCRL": 800, "RCRL with shuffled labels": 500}
+    runs = [make_run(m, 100 + i, x + 100 * i) for m, x in scores.items() for i in range(3)]
+    record(runs, tmp_path, "1-step")
+    assert rows_of(tmp_path)[3].split(" | ")[1:5] == [
+        *("RCRL (1-step), against that control", "", ""),
+        r"\+300 (+73 to +527)",
+    ]
+
+
 def test_a_faster_rise_to_the_same_score_shows_over_training(make_run, tmp_path):
     for method, start, middle in (("ERainbow-sa", 0, 200), ("RCRL", 90, 700)):
         (make_run(method, 100, 0) / "eval.csv").write_text(
