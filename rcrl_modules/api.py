@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from rcrl_modules.checks import SettingError, check_range, warn
-from rcrl_modules.compat import earlier_defaults
 from rcrl_modules.envs.simulator import SimulatorEnv
 from rcrl_modules.extras import require
 from rcrl_modules.machine import running_on
 from rcrl_modules.models.precision import allowing_tf32, has_bf16
+from rcrl_modules.offline.encoder_file import fitted_to_encoder
 from rcrl_modules.policy import Policy, load_policy
-from rcrl_modules.settings import dotted
 from rcrl_modules.training.evaluation import fresh_scores
 from rcrl_modules.training.experiment import Experiment
-from rcrl_modules.training.plan import Plan, make_plan
+from rcrl_modules.training.plan import Plan, make_plan, with_earlier_defaults
 
 __all__ = ["train"]
 
@@ -86,7 +85,7 @@ def train(
     """
     require("recipes", "filelock", "matplotlib", "psutil", "tqdm", "yaml")
     from rcrl_modules.training.loop import run_to_budget
-    from rcrl_modules.training.run_folder import RunFolder, final_score
+    from rcrl_modules.training.run_folder import RunFolder, final_score, read_config
 
     chosen = {"agent": agent, "encoder": encoder, "eval_task": eval_task}
     given = {"task": task, "aux": aux, "preset": preset, "seed": seed, "resume": resume}
@@ -95,7 +94,8 @@ def train(
     plan = make_plan(given)
     path = plan.folder()
     if plan.settings.resume and (path / "config.yaml").exists():
-        plan = _with_earlier_defaults(plan, path)
+        plan = with_earlier_defaults(plan, read_config(path), path)
+    plan = fitted_to_encoder(plan)
     run = plan.settings
     if run.logger != "none":
         require(run.logger, run.logger)
@@ -119,20 +119,6 @@ def train(
             run_to_budget(experiment, folder, stop or stack.enter_context(_ctrl_c()))
     policy = load_policy(path, encoder=plan.encoder, agent=type(run.agent))
     return Run(final_score(path), path, policy, not is_finished, plan)
-
-
-def _with_earlier_defaults(plan: Plan, path: Path) -> Plan:
-    """Lets a run's own command resume it after a release has changed a default."""
-    from rcrl_modules.training.run_folder import read_config
-
-    earlier = earlier_defaults(plan.task.suite, plan.settings.preset, read_config(path))
-    now = dotted(plan.stored)
-    kept = {k: v for k, v in earlier.items() if k not in plan.given and now.get(k, v) != v}
-    if not kept:
-        return plan
-    listed = " ".join(f"{key}={'null' if value is None else value}" for key, value in kept.items())
-    print(f"{path} keeps the settings that it started with: {listed}")
-    return make_plan(plan.given | kept)
 
 
 @contextmanager

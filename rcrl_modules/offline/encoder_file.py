@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from rcrl_modules.checks import SettingError
+from rcrl_modules.compat import upgrade_settings
 from rcrl_modules.encoders import PixelConvs
 from rcrl_modules.models.network import Network
 from rcrl_modules.storage import load_tensors, save_tensors
+from rcrl_modules.training.plan import Plan, with_earlier_defaults
 
 ENCODER_FILE = "encoder.pt"
 
@@ -20,14 +22,16 @@ def save_encoder(network: Network, folder: Path, record: dict[str, Any]) -> None
     save_tensors(content, folder / ENCODER_FILE)
 
 
+def fitted_to_encoder(plan: Plan) -> Plan:
+    """The plan, with any earlier default that its pre-trained encoder was built on."""
+    if (place := plan.settings.pretrained) is None:
+        return plan
+    return with_earlier_defaults(plan, upgrade_settings(_read(place)["meaning"]), place)
+
+
 def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
     """Returns a name that encoders share if they were trained alike, from any seed."""
-    path = Path(place).expanduser()
-    if not (path := path / ENCODER_FILE if path.is_dir() else path).is_file():
-        raise SettingError(f"pretrained must be a folder that pretrain wrote; there is no {path}")
-    content, backbone = load_tensors(path), network.backbone()
-    if "meaning" not in content:
-        raise SettingError(f"{path} is not a pre-trained encoder")
+    content, backbone = _read(place), network.backbone()
     stored, now = (
         meaning | {name: [*value.shape] for name, value in weights.items()}
         for meaning, weights in (
@@ -37,13 +41,22 @@ def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
     )
     if name := next((k for k in now | stored if now.get(k) != stored.get(k)), None):
         raise SettingError(
-            f"{path} is another encoder: {name} was {stored.get(name, 'absent')}, and is "
+            f"{place} is another encoder: {name} was {stored.get(name, 'absent')}, and is "
             f"{now.get(name, 'absent')}. Give pretrain this run's task, agent, preset and model"
         )
     backbone.load_state_dict(content["weights"])
     if freeze:
         backbone.requires_grad_(False).eval()
     return content["method"]
+
+
+def _read(place: str) -> dict[str, Any]:
+    path = Path(place).expanduser()
+    if not (path := path / ENCODER_FILE if path.is_dir() else path).is_file():
+        raise SettingError(f"pretrained must be a folder that pretrain wrote; there is no {path}")
+    if "meaning" not in (content := load_tensors(path)):
+        raise SettingError(f"{path} is not a pre-trained encoder")
+    return content
 
 
 def _meaning(network: Network) -> dict[str, object]:

@@ -24,7 +24,7 @@ from rcrl_modules.machine import running_on
 from rcrl_modules.models.network import Network
 from rcrl_modules.models.precision import allowing_tf32
 from rcrl_modules.objectives.targets import move_towards
-from rcrl_modules.offline.encoder_file import load_encoder, save_encoder
+from rcrl_modules.offline.encoder_file import fitted_to_encoder, load_encoder, save_encoder
 from rcrl_modules.offline.feed import steps_of, threshold_of
 from rcrl_modules.offline.sources import Source, StoredReplay, open_data
 from rcrl_modules.policy import read_policy_file
@@ -87,6 +87,7 @@ def pretrain(
         )
     given = {"aux": aux} | ({} if encoder is None else {"encoder": encoder}) | dotted(settings)
     source, plan, largest_reward = _open(data, task, given)
+    plan = fitted_to_encoder(plan)
     if not plan.losses or any(getattr(x, "labels", None) == "critic" for x in plan.losses.values()):
         raise SettingError("pretrain needs an auxiliary loss, and one that reads no critic")
     if sum(source.lengths) < 2:
@@ -141,7 +142,8 @@ def _from_the_run(config: dict[str, Any], given: dict[str, Any]) -> dict[str, An
     wanted = ("obs", "encoder", "augment", "env.", *("network", "shift", "model.") * bool(is_same))
     own |= {name: value for name, value in dotted(config).items() if name.startswith(wanted)}
     own |= {"aux.threshold": config.get("segment_threshold")}
-    return {name: value for name, value in own.items() if value is not None}
+    # A network's null, such as no pooling, is a choice that the preset must not fill in.
+    return {k: v for k, v in own.items() if v is not None or k.startswith("model.")}
 
 
 def _stand_in(source: Source) -> Task:

@@ -15,7 +15,7 @@ import torch
 from rcrl_modules import auxiliary, presets
 from rcrl_modules.agents import agent_name, family, find_agent
 from rcrl_modules.checks import SettingError
-from rcrl_modules.compat import RELEASED_NAMES
+from rcrl_modules.compat import RELEASED_NAMES, earlier_defaults
 from rcrl_modules.encoders import Choice, find_encoder
 from rcrl_modules.envs.tasks import SUITES, Task, find_task
 from rcrl_modules.imports import name_of
@@ -162,6 +162,18 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     plan = Plan(run, task, eval_task, losses, groups, encoder, given, by_task)
     _check(plan)
     return plan
+
+
+def with_earlier_defaults(plan: Plan, stored: dict[str, Any], place: str | Path) -> Plan:
+    """Lets a command go on with what it stored, after a release has changed a default."""
+    earlier = earlier_defaults(plan.task.suite, plan.settings.preset, stored)
+    now = dotted(plan.stored)
+    kept = {k: v for k, v in earlier.items() if k not in plan.given and now.get(k, v) != v}
+    if not kept:
+        return plan
+    listed = " ".join(f"{key}={'null' if value is None else value}" for key, value in kept.items())
+    print(f"{place} keeps the settings that it started with: {listed}")
+    return make_plan(plan.given | kept)
 
 
 def _current(values: Mapping[str, Any]) -> dict[str, Any]:

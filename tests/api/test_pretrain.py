@@ -138,6 +138,37 @@ def test_a_run_starts_from_the_encoder_and_moves_it_unless_frozen(agent, frozen)
     assert gap == 0 if frozen else 0 < gap < 0.01
 
 
+NARROW = {"model": {"image_size": 24, "conv_channels": 2, "features": 4}, "agent.batch_size": 4}
+
+
+def train_on_cartpole(**settings):
+    short = {"env_steps": 64, "learning_starts": 4, "env.episode_env_steps": 32, "probe_steps": 0}
+    short |= {"eval.episodes": 1, "log_every": 32, "device": "cpu"}
+    return rcrl.train("cartpole-swingup", aux="none", **NARROW | short | settings)
+
+
+def assert_same_encoder(run, folder):
+    stored = load_tensors(folder / "encoder.pt")["weights"]
+    torch.testing.assert_close(dict(run.policy.network.backbone().state_dict()), stored)
+
+
+def test_an_encoder_from_before_the_preset_pooled_still_starts_a_run():
+    old = ROOT / "tests" / "api" / "stored_encoder"
+    run = train_on_cartpole(pretrained=old, freeze_encoder=True, run_dir="a")
+    assert_same_encoder(run, old)
+    further = rcrl.pretrain("a", "spr", pretrained=str(old), preset="cpu", updates=1, **NARROW)
+    assert load_tensors(further / "encoder.pt")["meaning"]["model.pooling"] is None
+    with pytest.raises(ValueError, match=r"model\.pooling was absent, and is 3"):
+        train_on_cartpole(pretrained=old, run_dir="b", **{"model.pooling": 3})
+
+
+def test_a_run_without_pooling_gives_an_encoder_without_it():
+    train_on_cartpole(run_dir="a", **{"model.pooling": None})
+    folder = rcrl.pretrain("a", "spr", updates=1, **{"agent.batch_size": 4})
+    settings = {"pretrained": folder, "freeze_encoder": True, "model.pooling": None}
+    assert_same_encoder(train_on_cartpole(run_dir="b", **settings), folder)
+
+
 def test_what_does_not_fit_is_refused(tmp_path):
     def refused(message, data, **settings):
         with pytest.raises(ValueError, match=message):
