@@ -38,6 +38,7 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
         "agent.encoder_tau": [0.05],
         "agent.initial_temperature": [0.1, 0.25, 0.5, 1.0],
         "agent.temperature_lr": [1e-4],
+        "agent.noise_steps": [8000],
     },
 }
 

@@ -27,6 +27,10 @@ def _short_warm_up(run: Any) -> int:
     return max(100, 10 * run.num_envs)
 
 
+def _discount_by_repeat(run: Any) -> float:
+    return float(round(0.995 ** action_repeat(run.task, run.env), 3))
+
+
 def _rollout(steps: int) -> Callable[[Any], int]:
     def at_least(run: Any) -> int:
         unit = math.lcm(run.num_envs, run.agent.batch_size)
@@ -85,7 +89,7 @@ CONTROL: dict[str, Layer] = {
             "model.pooling": 3,
             "agent": {"twins": "mean", "initial_temperature": 0.1},
             # The same horizon and the same size of reward at any action repeat.
-            "agent.discount": lambda run: round(0.995 ** action_repeat(run.task, run.env), 3),
+            "agent.discount": _discount_by_repeat,
             "agent.reward_scale": lambda run: 1 / action_repeat(run.task, run.env),
         },
     },
@@ -173,7 +177,7 @@ OWN: dict[str, Layer] = {
 
 _NATURE = {"augment": "shift", "intensity": 0.05, "replay.n_step": 10, "model.convs": "canonical"}
 _SMALL_Q = {"model.hidden": 128, "agent": {"batch_size": 64, "lr": 5e-4, "target_every": 100}}
-# What the later agents change: always, on a suite, under a preset, or on both together.
+# What the later agents change: always, on a suite, under a preset, on both, or on both and `obs`.
 AGENTS: dict[str, dict[str, Layer]] = {
     "drq_eps": {
         "atari": _NATURE,
@@ -207,6 +211,10 @@ AGENTS: dict[str, dict[str, Layer]] = {
             "agent.noise_steps": 8000,
         },
         "dmc cpu": {"model.frame_differences": True},
+        "dmc cpu obs=pixels": {
+            "model.pooling": 3,
+            "agent": {"discount": _discount_by_repeat, "critic_tau": 0.04, "noise_steps": 4000},
+        },
         "smoke": {"model.hidden": 32, "agent.noise_steps": 100},
     },
     "ppo": {
@@ -306,7 +314,7 @@ def layers(suite: str, agent: str, preset: str, given: Layer) -> list[Layer]:
     found.append(tables[preset])
     if (obs := given.get("obs", tables["all"].get("obs"))) is not None:
         found += [tables.get(name, {}) for name in (f"obs={obs}", f"{preset} obs={obs}")]
-    names = ("all", suite, preset, f"{suite} {preset}")
+    names = ("all", suite, preset, f"{suite} {preset}", f"{suite} {preset} obs={obs}")
     found += [AGENTS.get(agent, {}).get(name, {}) for name in names]
     if (form := given.get("form")) is not None:
         check_choice("form", form, FORMS)

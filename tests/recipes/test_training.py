@@ -151,6 +151,18 @@ def test_the_cpu_preset_follows_the_task(overrides, expected):
     assert found == expected
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("task=cartpole-swingup", (0.961, 4000, 3)),
+        ("task=cartpole-swingup obs=state", (0.98, 8000, None)),
+    ],
+)
+def test_drqv2_takes_the_small_base_from_pixels(overrides, expected):
+    run = compose_settings("train", "agent=drqv2", "preset=cpu", *overrides.split())
+    assert (run.agent.discount, run.agent.noise_steps, run.model.pooling) == expected
+
+
 def test_the_cpu_preset_can_start_learning_at_once():
     settings = (
         compose_settings("sac_dmc", "preset=cpu", f"learning_starts={n}") for n in (1, 2, 3, 500)
