@@ -94,8 +94,10 @@ def train(
     plan = make_plan(given)
     path = plan.folder()
     if plan.settings.resume and (path / "config.yaml").exists():
-        plan = with_earlier_defaults(plan, read_config(path), path)
-    plan = fitted_to_encoder(plan)
+        notice = f"{path} keeps the settings that it started with"
+        plan = with_earlier_defaults(plan, read_config(path), notice)
+    else:
+        plan = fitted_to_encoder(plan)
     run = plan.settings
     if run.logger != "none":
         require(run.logger, run.logger)

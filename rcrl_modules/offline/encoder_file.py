@@ -4,14 +4,22 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, warn
 from rcrl_modules.compat import upgrade_settings
 from rcrl_modules.encoders import PixelConvs
 from rcrl_modules.models.network import Network
+from rcrl_modules.settings import dotted
 from rcrl_modules.storage import load_tensors, save_tensors
-from rcrl_modules.training.plan import Plan, with_earlier_defaults
+from rcrl_modules.training.plan import Plan, as_overrides, with_earlier_defaults
 
 ENCODER_FILE = "encoder.pt"
+# The settings that shape an encoder, or what it sees.
+SHAPING = (
+    *("obs", "env.frame_stack", "env.action_repeat", "env.image_size", "env.colour"),
+    *("env.fast_render", "env.antialias", "model.image_size", "model.frame_differences"),
+    *("model.convs", "model.conv_channels", "model.conv_strides", "model.pooling"),
+    *("model.features", "model.renormalise"),
+)
 
 
 def save_encoder(network: Network, folder: Path, record: dict[str, Any]) -> None:
@@ -19,6 +27,7 @@ def save_encoder(network: Network, folder: Path, record: dict[str, Any]) -> None
     shared = repr([item for item in record.items() if item[0] not in ("seed", "device", "threads")])
     method = f"{record['aux.name']}-{zlib.crc32(shared.encode()):08x}"
     content = {"weights": weights, "meaning": _meaning(network), "method": method}
+    content["settings"] = {name: record[name] for name in SHAPING if name in record}
     save_tensors(content, folder / ENCODER_FILE)
 
 
@@ -26,12 +35,17 @@ def fitted_to_encoder(plan: Plan) -> Plan:
     """The plan, with any earlier default that its pre-trained encoder was built on."""
     if (place := plan.settings.pretrained) is None:
         return plan
-    return with_earlier_defaults(plan, upgrade_settings(_read(place)["meaning"]), place)
+    notice = f"This run takes the network of {place}. Give its baseline the same"
+    return with_earlier_defaults(plan, upgrade_settings(_read(place)["meaning"]), notice)
 
 
-def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
+def load_encoder(network: Network, plan: Plan) -> str | None:
     """Returns a name that encoders share if they were trained alike, from any seed."""
-    content, backbone = _read(place), network.backbone()
+    if (place := plan.settings.pretrained) is None:
+        return None
+    content, backbone, own = _read(place), network.backbone(), dotted(plan.stored)
+    others = {k: v for k, v in content.get("settings", {}).items() if own.get(k, v) != v}
+    difference = f"was trained with {as_overrides(others)}, unlike this run"
     stored, now = (
         meaning | {name: [*value.shape] for name, value in weights.items()}
         for meaning, weights in (
@@ -40,12 +54,15 @@ def load_encoder(network: Network, place: str, *, freeze: bool) -> str:
         )
     )
     if name := next((k for k in now | stored if now.get(k) != stored.get(k)), None):
+        advice = "Give pretrain this run's task, agent, preset and model"
         raise SettingError(
             f"{place} is another encoder: {name} was {stored.get(name, 'absent')}, and is "
-            f"{now.get(name, 'absent')}. Give pretrain this run's task, agent, preset and model"
+            f"{now.get(name, 'absent')}. " + (f"It {difference}" if others else advice)
         )
+    if others:  # It may be a transfer that is meant.
+        warn(f"the encoder in {place} {difference}")
     backbone.load_state_dict(content["weights"])
-    if freeze:
+    if plan.settings.freeze_encoder:
         backbone.requires_grad_(False).eval()
     return content["method"]
 

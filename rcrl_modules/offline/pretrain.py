@@ -14,7 +14,7 @@ from torchrl.objectives import LossModule
 
 from rcrl_modules.agents import SHIPPED
 from rcrl_modules.agents.base import Agent, Clock
-from rcrl_modules.checks import SettingError, check_range
+from rcrl_modules.checks import SettingError, check_range, warn
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.envs.gym import RENDER_SIZE, shrink
 from rcrl_modules.envs.spaces import Observation
@@ -96,8 +96,7 @@ def pretrain(
         network = plan.settings.agent.Network(source.spaces, plan.settings.model, plan.encoder)
         if not any(p.requires_grad for p in network.backbone().parameters()):
             raise SettingError("this encoder has no weights to train")
-        if plan.settings.pretrained is not None:
-            load_encoder(network, plan.settings.pretrained, freeze=False)
+        load_encoder(network, plan)
         with allowing_tf32(plan.settings.precision):
             _run(source, _Pretrainer(network, plan, lr), largest_reward, updates, folder)
     return folder
@@ -116,7 +115,11 @@ def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, fl
             raise SettingError(f"{run_dir} is a run on {config['task']}, and not on {name}")
         is_own = read_policy_file(run_dir)["simulator"]["suite"] == "gym"
         task = _stand_in(source) if is_own else config["task"]
-        return source, make_plan({"task": task} | _from_the_run(config, given) | given), None
+        played = {k: v for k, v in dotted(config).items() if k.startswith("env.")}
+        if idle := [name for name, value in played.items() if given.get(name, value) != value]:
+            warn(f"{' and '.join(idle)} cannot change the steps that {run_dir} has stored")
+        given = _from_the_run(config, given) | given | played
+        return source, make_plan({"task": task} | given), None
     source = open_data(data, pixels=given.get("obs") == "pixels")
     if task is None:
         if not source.spaces.parts:
@@ -135,11 +138,11 @@ def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, fl
 
 
 def _from_the_run(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """What its replay's frames are and, unless another agent or preset is given, its network."""
+    """What it observed and, unless another agent or preset is given, its network."""
     agent = config["agent"]["name"] if config["agent"]["name"] in SHIPPED else None
     own = {"agent": agent, "preset": config["preset"]}
     is_same = agent and all(given.get(name, value) == value for name, value in own.items())
-    wanted = ("obs", "encoder", "augment", "env.", *("network", "shift", "model.") * bool(is_same))
+    wanted = ("obs", "encoder", "augment", *("network", "shift", "model.") * bool(is_same))
     own |= {name: value for name, value in dotted(config).items() if name.startswith(wanted)}
     own |= {"aux.threshold": config.get("segment_threshold")}
     # A network's null, such as no pooling, is a choice that the preset must not fill in.

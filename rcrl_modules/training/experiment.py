@@ -57,9 +57,7 @@ class Experiment:
         ]
 
         network = run.agent.Network(spaces, run.model, plan.encoder)
-        self.pretraining = None
-        if run.pretrained is not None:
-            self.pretraining = load_encoder(network, run.pretrained, freeze=run.freeze_encoder)
+        self.pretraining = load_encoder(network, plan)
         self.agent = run.agent.Agent(network, plan)
         self.agent.segment_threshold = self.threshold
         self.replay = FrameReplay(

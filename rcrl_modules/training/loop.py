@@ -68,6 +68,7 @@ class _Loop:
         self.warned: set[str] = set()
         self.untimed = 0.0, 0  # The seconds and env_steps that await the next row of metrics.
         self.last_return, self.shown_at, self.saved_at = "", 0.0, time.monotonic()
+        self.redraw_seconds = 0.5 if sys.stderr.isatty() else 10  # A log file keeps every redraw.
 
     def run(self) -> None:
         experiment, agent, budget = self.experiment, self.experiment.agent, self.settings.env_steps
@@ -84,7 +85,7 @@ class _Loop:
             initial=experiment.env_steps,
             unit=" env steps",
             smoothing=0.05,
-            mininterval=0.5 if sys.stderr.isatty() else 10,  # A log file keeps every redraw.
+            mininterval=self.redraw_seconds,
         ) as bar:
             if not agent.busy and self._evaluate_if_due(bar) and experiment.env_steps:
                 self._checkpoint()  # The one we resumed from was written during this evaluation.
@@ -107,7 +108,7 @@ class _Loop:
 
     def _show(self, bar: tqdm) -> None:
         experiment = self.experiment
-        if time.monotonic() - self.shown_at > bar.mininterval:
+        if time.monotonic() - self.shown_at > self.redraw_seconds:
             self.shown_at = time.monotonic()
             if phase := experiment.agent.phase(experiment.clock()):
                 bar.set_postfix_str(", ".join(filter(None, (phase, self.last_return))))
@@ -124,7 +125,9 @@ class _Loop:
             state = upgrade_checkpoint(state, self.settings.replay.n_step)
             self.experiment.load_state_dict(state["experiment"])
         self.folder.start(from_zero=state is None)  # Only now, so that a failure changes nothing.
-        if state is not None:
+        if state is None:  # A checkpoint has its own weights, whatever the encoder's file holds.
+            self.folder.record(pretraining=self.experiment.pretraining)
+        else:
             self.log.load_state_dict(state["log"])
             self.untimed = state.get("untimed", self.untimed)
             print(f"  resumed at {self.experiment.env_steps:,} environment steps", flush=True)
@@ -138,9 +141,7 @@ class _Loop:
         while self.experiment.notes:
             tqdm.write(f"  {self.experiment.notes.pop(0)}")
         self.folder.record(
-            segment_threshold=self.experiment.threshold,
-            pretraining=self.experiment.pretraining,
-            by_task=self.experiment.plan.by_task,
+            segment_threshold=self.experiment.threshold, by_task=self.experiment.plan.by_task
         )
 
     def _measure(self) -> None:

@@ -14,7 +14,7 @@ import torch
 
 from rcrl_modules import auxiliary, presets
 from rcrl_modules.agents import agent_name, family, find_agent
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, warn
 from rcrl_modules.compat import RELEASED_NAMES, earlier_defaults
 from rcrl_modules.encoders import Choice, find_encoder
 from rcrl_modules.envs.tasks import SUITES, Task, find_task
@@ -133,6 +133,9 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     if task.limit and (cut := values.get("env.episode_env_steps")):  # A preset only shortens.
         values["env.episode_env_steps"] = min(cut, task.limit)
     values |= _current({k: v for k, v in given.items() if k not in ("aux", "agent")})
+    for name, released in RELEASED_NAMES.items():
+        if name in given and given.get(released, given[name]) != given[name]:
+            warn(f"{released} and {name} are one setting, and the run takes {values[name]}")
     values |= {
         "task": task.name,
         "distractor": task.distractor,
@@ -164,16 +167,21 @@ def make_plan(arguments: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def with_earlier_defaults(plan: Plan, stored: dict[str, Any], place: str | Path) -> Plan:
+def with_earlier_defaults(plan: Plan, stored: dict[str, Any], notice: str) -> Plan:
     """Lets a command go on with what it stored, after a release has changed a default."""
     earlier = earlier_defaults(plan.task.suite, plan.settings.preset, stored)
     now = dotted(plan.stored)
-    kept = {k: v for k, v in earlier.items() if k not in plan.given and now.get(k, v) != v}
+    asked = _current(plan.given | dotted(presets.FORMS.get(plan.given.get("form", ""), {})))
+    free = {k: v for k, v in earlier.items() if CURRENT_NAMES.get(k, k) not in asked}
+    kept = {k: v for k, v in free.items() if now.get(k, v) != v}
     if not kept:
         return plan
-    listed = " ".join(f"{key}={'null' if value is None else value}" for key, value in kept.items())
-    print(f"{place} keeps the settings that it started with: {listed}")
+    print(f"{notice}: {as_overrides(kept)}")
     return make_plan(plan.given | kept)
+
+
+def as_overrides(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={_spell(value)}" for key, value in values.items())
 
 
 def _current(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -217,10 +225,12 @@ def _check(plan: Plan) -> None:
         raise SettingError(f"{run.task} has no obs={plain(run.obs) or 'null'}. {hint}")
     if run.augment == "crop" and suite != "dmc":
         raise SettingError("augment=crop needs dm_control's larger renders. Use augment=shift")
-    if run.freeze_encoder and (run.pretrained is None or plan.losses):
+    if run.freeze_encoder and run.pretrained is None:
+        raise SettingError("freeze_encoder=true needs pretrained=")
+    if run.freeze_encoder and plan.losses:
+        remedy = "Choose an agent without one" if run.agent._losses else "Add aux=none"
         raise SettingError(
-            "freeze_encoder=true needs pretrained=, and aux=none on an agent without a loss of its "
-            "own, since no loss can train a frozen encoder"
+            f"no loss can train a frozen encoder, and this run has {run.aux.name}. {remedy}"
         )
     if plan.needs.in_batch and run.agent.batch_size % 2:
         raise SettingError(

@@ -169,6 +169,30 @@ def test_a_run_without_pooling_gives_an_encoder_without_it():
     assert_same_encoder(train_on_cartpole(run_dir="b", **settings), folder)
 
 
+def test_an_encoder_that_saw_other_frames_is_named_with_its_settings(capsys):
+    train_on_cartpole(run_dir="a")
+    folder = rcrl.pretrain("a", "spr", updates=1, env={"frame_stack": 3}, **NARROW)
+    assert "env.frame_stack cannot change the steps that a has stored" in capsys.readouterr().err
+    assert "env.frame_stack: 2" in (folder / "pretraining.yaml").read_text()
+    with pytest.raises(ValueError, match=r"It was trained with env\.frame_stack=2, unlike this"):
+        train_on_cartpole(pretrained=folder, run_dir="b", **{"env.frame_stack": 3})
+    train_on_cartpole(pretrained=folder, run_dir="c")
+    assert "unlike this run" not in capsys.readouterr().err
+    train_on_cartpole(pretrained=folder, run_dir="d", **{"env.antialias": False})
+    assert "was trained with env.antialias=True, unlike this run" in capsys.readouterr().err
+
+
+def test_a_run_keeps_its_encoders_name_when_the_file_is_replaced_or_gone():
+    task = partial(Noise, spaces.Box(-999, 999, (1,)))
+    train = partial(rcrl.train, task, run_dir="a", resume="auto", pretrained="encoder", **TINY)
+    for aux, env_steps in (("spr", 24), ("rcrl", 36)):
+        rcrl.pretrain(counting(), aux, task=task, run_dir="encoder", **SMALL)
+        run = train(env_steps=env_steps)
+        assert "pretraining: spr-" in (run.run_dir / "config.yaml").read_text()
+        shutil.rmtree("encoder")
+    assert not train(env_steps=36).trained
+
+
 def test_what_does_not_fit_is_refused(tmp_path):
     def refused(message, data, **settings):
         with pytest.raises(ValueError, match=message):

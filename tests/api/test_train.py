@@ -5,13 +5,14 @@ import random
 import signal
 import subprocess
 import sys
-from functools import partial
+from functools import partial, partialmethod
 
 import av
 import numpy as np
 import pytest
 import torch
 import yaml
+from tqdm import tqdm
 
 import own
 import rcrl_modules as rcrl
@@ -120,6 +121,17 @@ def test_evaluation_is_on_eval_task():
     longer = rcrl.train(Noise, **TINY | {"env_steps": 1})
     assert 0 < run.score < longer.score / 3  # Each step pays about 1.5.
     assert max(run.evaluate(2, video=False)) < longer.score / 3
+
+
+def test_a_setting_under_both_of_its_names_says_which_value_counts(capsys):
+    plan = make_plan({"task": Noise, "aux.hidden": 3, "aux.rcrl.hidden": 5})
+    assert plan.losses["rcrl"].hidden == 5
+    assert "are one setting, and the run takes 5" in capsys.readouterr().err
+
+
+def test_a_run_needs_no_progress_bar(monkeypatch):
+    monkeypatch.setattr(tqdm, "__init__", partialmethod(tqdm.__init__, disable=True))
+    assert rcrl.train(Noise, **TINY).trained
 
 
 def test_a_finished_run_is_returned_as_it_is():

@@ -123,6 +123,13 @@ def test_a_run_from_before_the_cpu_preset_was_tuned_keeps_its_settings(tmp_path,
     assert (config["replay"]["n_step"], config["segment_threshold"]) == (1, 8)
 
 
+@pytest.mark.parametrize("changed", ["form=published", "aux.rcrl.pairing=triplet"])
+def test_an_earlier_default_yields_to_a_setting_in_any_spelling(changed, tmp_path):
+    run_dir = Path(shutil.copytree(STORED / "1" / "sac_dmc_cpu_preset", tmp_path / "run"))
+    with pytest.raises(SystemExit, match=r"changed settings: .*aux\.pairing was"):
+        resume("sac_dmc", run_dir, changed)
+
+
 @pytest.mark.parametrize("name", ["config.yaml", "checkpoints/*.pt", "policy.pt"])
 def test_a_newer_format_is_refused(name, tmp_path):
     run_dir = Path(shutil.copytree(STORED / "1" / "sac_dmc", tmp_path / "run"))
