@@ -57,7 +57,7 @@ def main(out: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         run = scratch / "run.json"
-        tests, failures = run_marked("tests", scratch)
+        tests, failures = run_marked("tests", scratch, "-n", "auto", "--maxprocesses", "12")
         benchmarks, more = run_marked("benchmarks", scratch, f"--benchmark-json={run}")
         text = run.read_text() if run.exists() else ""
     summary = summarise(json.loads(text)) if text else {}

@@ -117,3 +117,12 @@ def test_a_captured_update_equals_the_eager_one(recipe, compile_):
         _, eager = learn(recipe, 8, "device=cuda")
         _, captured = learn(recipe, 8, "device=cuda", "cudagraphs=true", f"compile={compile_}")
     torch.testing.assert_close(captured, eager, rtol=2e-2, atol=1e-3)
+
+
+@pytest.mark.cuda
+def test_captured_updates_equal_the_cpus():
+    """DrQ(eps) alone draws all its random numbers on the host."""
+    _, on_cpu = learn("drq_eps", 8, "device=cpu")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        _, captured = learn("drq_eps", 8, "device=cuda", "cudagraphs=true")
+    torch.testing.assert_close(captured, on_cpu, rtol=2e-2, atol=1e-3, check_device=False)

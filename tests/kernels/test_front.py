@@ -128,3 +128,15 @@ print(rcrl_kernels.pairwise_scores(x, x, x[0], x[0, 0]).item())
 print(rcrl_kernels.resolve_backend("cuda"))
 """
     assert python("-c", script).split() == ["[]", "0.5", "reference"]
+
+
+@pytest.mark.cuda
+def test_a_gpu_without_a_c_compiler_takes_the_reference(python, tmp_path):
+    script = """
+import torch, rcrl_kernels
+x = torch.zeros(1, 1, device="cuda")
+print(rcrl_kernels.pairwise_scores(x, x, x[0], x[0, 0]).item())
+print(rcrl_kernels.resolve_backend("cuda"))
+"""
+    printed = python("-c", script, CC=str(tmp_path / "absent"), TRITON_CACHE_DIR=str(tmp_path))
+    assert printed.split() == ["0.5", "reference"]

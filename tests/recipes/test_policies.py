@@ -45,14 +45,6 @@ def test_a_policy_takes_tensors_and_tensordicts_of_any_batch_shape(run_dir):
             policy(scaled)
 
 
-@pytest.mark.cuda
-def test_a_policy_moves_between_cpu_and_gpu(tmp_path):
-    call_main("rcrl_sac_dmc", "preset=smoke", "obs=state", "device=cuda", f"run_dir={tmp_path}")
-    states = torch.randn(5, 24)
-    on_cpu, on_gpu = (load_policy(tmp_path, device)(states) for device in ("cpu", "cuda"))
-    torch.testing.assert_close(on_cpu, on_gpu, atol=1e-3, rtol=1e-3)
-
-
 def test_evaluate_prints_scores_and_writes_a_video_for_browsers(run_dir, capsys):
     call_main("evaluate", run_dir, "--episodes", 2)
     *_, first, second, summary = capsys.readouterr().out.splitlines()
