@@ -19,6 +19,7 @@ EARLIER_DEFAULTS: dict[tuple[str | None, str | None], dict[str, list[Any]]] = {
     ("dmc", "cpu"): {
         "replay.n_step": [1],
         "shift": [2],
+        "distractor_strength": [None],
         "aux.gradient_ratio": [0.3],
         "aux.pairing": ["all_pairs", "in_batch"],
         "aux.hidden": [256],

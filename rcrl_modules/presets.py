@@ -31,6 +31,11 @@ def _discount_by_repeat(run: Any) -> float:
     return float(round(0.995 ** action_repeat(run.task, run.env), 3))
 
 
+def _learnable_strength(run: Any) -> float | None:
+    """At 1, each stops these small networks from learning within their budget."""
+    return {"balls": 0.03, "colour": 0.2, "camera": 0.5}.get(run.distractor)
+
+
 def _rollout(steps: int) -> Callable[[Any], int]:
     def at_least(run: Any) -> int:
         unit = math.lcm(run.num_envs, run.agent.batch_size)
@@ -85,6 +90,7 @@ CONTROL: dict[str, Layer] = {
     # 50 features would be narrower than the state of the larger bodies.
     "obs=state": {"augment": "none", "sac": {"model.features": 256}},
     "cpu obs=pixels": {
+        "distractor_strength": _learnable_strength,
         "sac": {
             "model.pooling": 3,
             "agent": {"twins": "mean", "initial_temperature": 0.1},
@@ -277,7 +283,10 @@ AGENTS: dict[str, dict[str, Layer]] = {
 }
 
 # The settings whose functions read the task. A report pools tasks that differ only by these.
-BY_TASK = ("model.features", "agent.discount", "agent.reward_scale", "agent.initial_temperature")
+BY_TASK = (
+    *("model.features", "agent.discount", "agent.reward_scale", "agent.initial_temperature"),
+    "distractor_strength",
+)
 SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}
 PRESETS = ("paper", "cpu", "smoke")
 # By agent. The first is its default.

@@ -114,6 +114,25 @@ def test_the_name_and_the_setting_are_one_choice():
 
 
 @pytest.mark.parametrize(
+    ("settings", "strength"),
+    [
+        ({"distractor": "balls"}, 0.03),
+        ({"distractor": "colour"}, 0.2),
+        ({"task": "walker-walk+camera", "agent": "drqv2"}, 0.5),
+        ({"distractor": "noise"}, 0.5),
+        ({"distractor": "camera", "distractor_strength": 2}, 2),
+        ({"distractor": "camera", "preset": "paper"}, 1),
+        ({"eval_task": "cartpole-swingup+colour"}, 1),
+        ({"distractor": "camera", "eval_task": "cartpole-swingup+colour"}, 0.5),
+    ],
+)
+def test_the_strength_in_effect(settings, strength):
+    plan = make_plan({"task": "cartpole-swingup"} | settings)
+    name, given = plan.eval_task.arguments(plan.settings)["distractor"]
+    assert DISTRACTORS[name](given).strength == strength
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"distractor": "noise", "obs": "pixels"}, "noise needs a task without images"),
