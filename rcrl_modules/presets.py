@@ -32,7 +32,7 @@ def _discount_by_repeat(run: Any) -> float:
 
 
 def _learnable_strength(run: Any) -> float | None:
-    """At 1, each stops these small networks from learning within their budget."""
+    """At 1, the small networks learn little within their budget."""
     return {"balls": 0.03, "colour": 0.2, "camera": 0.5}.get(run.distractor)
 
 
@@ -283,10 +283,7 @@ AGENTS: dict[str, dict[str, Layer]] = {
 }
 
 # The settings whose functions read the task. A report pools tasks that differ only by these.
-BY_TASK = (
-    *("model.features", "agent.discount", "agent.reward_scale", "agent.initial_temperature"),
-    "distractor_strength",
-)
+BY_TASK = ("model.features", "agent.discount", "agent.reward_scale", "agent.initial_temperature")
 SUITES = {"dmc": CONTROL, "atari": ATARI, "gym": OWN}
 PRESETS = ("paper", "cpu", "smoke")
 # By agent. The first is its default.

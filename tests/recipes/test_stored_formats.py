@@ -123,6 +123,14 @@ def test_a_run_from_before_the_cpu_preset_was_tuned_keeps_its_settings(tmp_path,
     assert (config["replay"]["n_step"], config["segment_threshold"]) == (1, 8)
 
 
+def test_a_run_from_before_the_cpu_preset_had_strengths_keeps_its_distractor(tmp_path):
+    run_dir = Path(shutil.copytree(STORED / "2" / "sac_dmc_cpu_preset_camera", tmp_path / "run"))
+    with pytest.raises(SystemExit, match="changed settings: distractor_strength was"):
+        resume("sac_dmc", run_dir, "distractor_strength=0.5")
+    resume("sac_dmc", run_dir, "env_steps=80")
+    assert load_tensors(run_dir / "policy.pt")["simulator"]["distractor"] == ["camera", None]
+
+
 @pytest.mark.parametrize("changed", ["form=published", "aux.rcrl.pairing=triplet"])
 def test_an_earlier_default_yields_to_a_setting_in_any_spelling(changed, tmp_path):
     run_dir = Path(shutil.copytree(STORED / "1" / "sac_dmc_cpu_preset", tmp_path / "run"))

@@ -28,11 +28,6 @@ def test_one_command_on_several_tasks_is_one_method(obs, tmp_path):
     assert methods_of(tmp_path, *({"task": t, "obs": obs} for t in tasks)) == {"SAC": [0, 1, 2]}
 
 
-def test_the_presets_strength_of_each_distractor_makes_no_other_method(tmp_path):
-    tasks = (f"cartpole-swingup{name}" for name in ("", "+balls", "+camera"))
-    assert methods_of(tmp_path, *({"task": task} for task in tasks)) == {"SAC": [0, 1, 2]}
-
-
 def test_a_given_value_makes_another_method_unless_it_is_the_tasks_own(tmp_path):
     tasks = [{"task": "cartpole-swingup"}, {"task": "cheetah-run"}]
     given = [task | {"agent.discount": 0.98} for task in tasks]
