@@ -10,6 +10,7 @@ import numpy as np
 
 from rcrl_modules.checks import SettingError
 from rcrl_modules.report.budgets import cut, is_same_budget, shared_budgets
+from rcrl_modules.report.confounds import confounds
 from rcrl_modules.report.inputs import read_runs
 from rcrl_modules.report.runs import WIDE_TABLE, Run, name_key
 from rcrl_modules.report.suites import ATARI, SUITES, Suite, suite_of
@@ -69,6 +70,7 @@ def read_methods(
         ]:
             raise SettingError(f"two different methods would be called {repeated[0]}. Rename one")
         notes += _gaps(suite, found)
+        notes += confounds((m.name, runs[0]) for m in found for runs in m.runs.values())
         methods += found
     if env_steps and (stepless := dict.fromkeys(m.name for m in methods if not m.budget)):
         notes.append(f"These give no env_steps, and keep their scores: {', '.join(stepless)}.")
