@@ -109,6 +109,8 @@ def train(
             raise SettingError(f"{name} needs a CUDA device, and this run is on the CPU")
     if run.precision == "bf16" and not has_bf16(plan.device):
         warn("this device has no bf16 instructions, so precision=bf16 is slower than float32")
+    if run.distractor_strength and not (plan.task.distractor or plan.eval_task.distractor):
+        warn("distractor_strength has no effect, since this run has no distractor")
 
     folder = RunFolder(path, plan.stored, run.resume)
     if is_finished := folder.is_finished:

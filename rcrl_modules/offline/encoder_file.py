@@ -7,28 +7,29 @@ from typing import Any
 from rcrl_modules.checks import SettingError, warn
 from rcrl_modules.compat import upgrade_settings
 from rcrl_modules.encoders import PixelConvs
+from rcrl_modules.envs.dmc import action_repeat
 from rcrl_modules.models.network import Network
 from rcrl_modules.settings import dotted
 from rcrl_modules.storage import load_tensors, save_tensors
 from rcrl_modules.training.plan import Plan, as_overrides, with_earlier_defaults
 
 ENCODER_FILE = "encoder.pt"
+REPEAT = "env.action_repeat"
 # The settings that shape an encoder, or what it sees.
 SHAPING = (
-    *("obs", "env.frame_stack", "env.action_repeat", "env.image_size", "env.colour"),
+    *("obs", "env.frame_stack", REPEAT, "env.image_size", "env.colour"),
     *("env.fast_render", "env.antialias", "model.image_size", "model.frame_differences"),
     *("model.convs", "model.conv_channels", "model.conv_strides", "model.pooling"),
     *("model.features", "model.renormalise"),
 )
 
 
-def save_encoder(network: Network, folder: Path, record: dict[str, Any]) -> None:
+def save_encoder(network: Network, plan: Plan, folder: Path, record: dict[str, Any]) -> None:
     weights = {name: value.cpu() for name, value in network.backbone().state_dict().items()}
     shared = repr([item for item in record.items() if item[0] not in ("seed", "device", "threads")])
     method = f"{record['aux.name']}-{zlib.crc32(shared.encode()):08x}"
     content = {"weights": weights, "meaning": _meaning(network), "method": method}
-    content["settings"] = {name: record[name] for name in SHAPING if name in record}
-    save_tensors(content, folder / ENCODER_FILE)
+    save_tensors(content | {"settings": _shaping(plan)}, folder / ENCODER_FILE)
 
 
 def fitted_to_encoder(plan: Plan) -> Plan:
@@ -43,8 +44,10 @@ def load_encoder(network: Network, plan: Plan) -> str | None:
     """Returns a name that encoders share if they were trained alike, from any seed."""
     if (place := plan.settings.pretrained) is None:
         return None
-    content, backbone, own = _read(place), network.backbone(), dotted(plan.stored)
-    others = {k: v for k, v in content.get("settings", {}).items() if own.get(k, v) != v}
+    content, backbone, own = _read(place), network.backbone(), _shaping(plan)
+    if (theirs := content.get("settings", {})).get(REPEAT) is None:  # Stored as it was typed.
+        own[REPEAT] = plan.settings.env.action_repeat
+    others = {k: v for k, v in theirs.items() if own.get(k, v) != v}
     difference = f"was trained with {as_overrides(others)}, unlike this run"
     stored, now = (
         meaning | {name: [*value.shape] for name, value in weights.items()}
@@ -65,6 +68,13 @@ def load_encoder(network: Network, plan: Plan) -> str | None:
     if plan.settings.freeze_encoder:
         backbone.requires_grad_(False).eval()
     return content["method"]
+
+
+def _shaping(plan: Plan) -> dict[str, Any]:
+    values = dotted(plan.stored)
+    if plan.task.suite == "dmc":  # There null stands for the task's usual repeat.
+        values[REPEAT] = action_repeat(plan.task.base, plan.settings.env)
+    return {name: values[name] for name in SHAPING if name in values}
 
 
 def _read(place: str) -> dict[str, Any]:

@@ -103,7 +103,7 @@ def pretrain(
 
 
 def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, float | None]:
-    from rcrl_modules.training.run_folder import read_config
+    from rcrl_modules.training.run_folder import method_settings, read_config
 
     if unused := [name for name in given if name != "agent" and not name.startswith(USED)]:
         raise SettingError(f"pretrain has no use for {unused[0]}. Its own are updates and lr")
@@ -111,6 +111,9 @@ def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, fl
     if isinstance(data, str | Path) and (Path(data).expanduser() / "config.yaml").is_file():
         run_dir = Path(data).expanduser()
         source: Source = StoredReplay(run_dir, config := read_config(run_dir))
+        source.origin = method_settings(config) | {"env_steps": config["env_steps"]}
+        # Not a setting: it may differ between seeds whose encoders are to share a name.
+        source.threshold = None if "aux.threshold" in given else config.get("segment_threshold")
         if task is not None and (name := find_task(task).name) != config["task"]:
             raise SettingError(f"{run_dir} is a run on {config['task']}, and not on {name}")
         is_own = read_policy_file(run_dir)["simulator"]["suite"] == "gym"
@@ -144,7 +147,6 @@ def _from_the_run(config: dict[str, Any], given: dict[str, Any]) -> dict[str, An
     is_same = agent and all(given.get(name, value) == value for name, value in own.items())
     wanted = ("obs", "encoder", "augment", *("network", "shift", "model.") * bool(is_same))
     own |= {name: value for name, value in dotted(config).items() if name.startswith(wanted)}
-    own |= {"aux.threshold": config.get("segment_threshold")}
     # A network's null, such as no pooling, is a choice that the preset must not fill in.
     return {k: v for k, v in own.items() if v is not None or k.startswith("model.")}
 
@@ -164,7 +166,8 @@ def _run(
     from rcrl_modules.training.logs import RunLog
 
     plan, run, total = agent.plan, agent.plan.settings, sum(source.lengths)
-    generator, threshold = make_generator(run.seed, "episodes"), run.aux.threshold
+    generator = make_generator(run.seed, "episodes")
+    threshold = run.aux.threshold if source.threshold is None else float(source.threshold)
     if not isinstance(threshold, float):
         threshold = threshold_of(source, largest_reward, generator)
     replay = FrameReplay(
@@ -192,7 +195,8 @@ def _run(
             log.add_metrics({"env_steps": fed, "updates": update, **agent.probe(pairs)})
             record = {"data": source.name, "steps": total, "updates": update, "lr": agent.lr}
             record |= {k: v for k, v in dotted(plan.stored).items() if k.startswith(USED)}
-            save_encoder(agent.network, folder, record)
+            record |= {"collected_with": source.origin} if source.origin else {}
+            save_encoder(agent.network, plan, folder, record)
             record["segment_threshold"] = threshold
             (folder / "pretraining.yaml").write_text(yaml.safe_dump(record), "utf-8")
             for cause, message in advice(plan, log.metrics).items():

@@ -35,6 +35,8 @@ class Source(ABC):
     spaces: Spaces
     lengths: Sequence[int]
     blank_history = False
+    origin: dict[str, Any] | None = None  # The settings of the run that collected it.
+    threshold: float | None = None  # Of that run's segments.
 
     @abstractmethod
     def episode(self, number: int) -> Episode: ...

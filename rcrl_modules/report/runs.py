@@ -11,17 +11,10 @@ from statistics import fmean
 from typing import Any
 
 from rcrl_modules.checks import SettingError
-from rcrl_modules.settings import dotted
 from rcrl_modules.storage import DamagedFileError
-from rcrl_modules.training.run_folder import FREE_ON_RESUME, read_config
+from rcrl_modules.training.run_folder import method_settings, read_config
 
 RUN_FOLDERS, SCORE_TABLE, WIDE_TABLE = "run folders", "score table", "wide table"
-# These name a run, or say where it ran and what it found.
-NOT_THE_METHOD = {
-    *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
-    *("pretraining", "by_task", "run_id", "versions", "commit", "hardware", "resumed_with"),
-    *(name.partition(".")[0] for name in FREE_ON_RESUME),
-}
 
 
 @dataclass
@@ -72,9 +65,7 @@ def read_run_folder(folder: Path) -> Run:
     config = read_config(folder)
     if missing := [k for k in ("method", "task", "seed", "preset", "env_steps") if k not in config]:
         raise DamagedFileError(f"{folder / 'config.yaml'} has no {', '.join(missing)}")
-    settings = dotted({k: v for k, v in config.items() if k not in NOT_THE_METHOD})
-    if config.get("pretraining"):  # Each seed may have an encoder of its own.
-        settings["pretrained"] = config["pretraining"]
+    settings = method_settings(config)
     return Run(
         method=str(config["method"]),
         task=str(config["task"]),

@@ -13,14 +13,16 @@ from tqdm import tqdm
 
 from rcrl_kernels import resolve_backend
 from rcrl_modules.analysis.factors import FactorProbe
-from rcrl_modules.checks import DivergedError, Stopped
+from rcrl_modules.checks import DivergedError, Stopped, warn
 from rcrl_modules.compat import upgrade_checkpoint
+from rcrl_modules.envs.distractors import DISTRACTORS
 from rcrl_modules.policy import POLICY_FILE, save_policy
 from rcrl_modules.seeds import derive_seed, make_generator
 from rcrl_modules.training.advice import advice
 from rcrl_modules.training.evaluation import play_episode
 from rcrl_modules.training.experiment import Experiment
 from rcrl_modules.training.logs import RunLog, open_logger
+from rcrl_modules.training.plan import Plan
 from rcrl_modules.training.run_folder import RunFolder
 
 PROBE_PAIRS = 128
@@ -40,6 +42,7 @@ def run_to_budget(experiment: Experiment, folder: RunFolder, stop: Stop) -> None
         print(
             f"{title}, preset {settings.preset}\n"
             f"  the agent sees: {experiment.simulator.spaces}\n"
+            f"{_distractors(experiment.plan)}"
             f"  device: {device} ({torch.get_num_threads()} CPU threads)\n"
             f"  kernel backend: {resolve_backend(device)}\n"
             f"  replay memory: {experiment.replay.nbytes / 1e9:.2f} GB "
@@ -59,6 +62,19 @@ def run_to_budget(experiment: Experiment, folder: RunFolder, stop: Stop) -> None
             finish = "finish" if settings.logger == "wandb" else "close"
             stack.callback(getattr(logger.experiment, finish))
         _Loop(experiment, folder, RunLog(folder.path, title, logger), stop).run()
+
+
+def _distractors(plan: Plan) -> str:
+    """A line for each, since a strength may come from the preset."""
+    uses = {"distractor": plan.task.distractor}
+    if plan.eval_task.distractor != plan.task.distractor:
+        uses["distractor in evaluation"] = plan.eval_task.distractor
+    given = plan.settings.distractor_strength
+    return "".join(
+        f"  {use}: {name}, at strength {DISTRACTORS[name](given).strength:g}\n"
+        for use, name in uses.items()
+        if name
+    )
 
 
 class _Loop:
@@ -126,7 +142,7 @@ class _Loop:
             self.experiment.load_state_dict(state["experiment"])
         self.folder.start(from_zero=state is None)  # Only now, so that a failure changes nothing.
         if state is None:  # A checkpoint has its own weights, whatever the encoder's file holds.
-            self.folder.record(pretraining=self.experiment.pretraining)
+            self._record_start()
         else:
             self.log.load_state_dict(state["log"])
             self.untimed = state.get("untimed", self.untimed)
@@ -137,12 +153,21 @@ class _Loop:
             self.experiment.notes.append(outlook)
         self._pass_on_notes()
 
+    def _record_start(self) -> None:
+        experiment, config = self.experiment, self.folder.config or {}
+        if (before := config.get("pretraining")) not in (None, experiment.pretraining):
+            warn(
+                f"the encoder in {self.settings.pretrained} was {before} when this run first "
+                f"started, and is now {experiment.pretraining}"
+            )
+        self.folder.record(pretraining=experiment.pretraining)
+
     def _pass_on_notes(self) -> None:
         while self.experiment.notes:
             tqdm.write(f"  {self.experiment.notes.pop(0)}")
-        self.folder.record(
-            segment_threshold=self.experiment.threshold, by_task=self.experiment.plan.by_task
-        )
+        # A resume may spell out a value that the first start derived.
+        by_task = (self.folder.config or {}).get("by_task", self.experiment.plan.by_task)
+        self.folder.record(segment_threshold=self.experiment.threshold, by_task=by_task)
 
     def _measure(self) -> None:
         experiment, agent = self.experiment, self.experiment.agent

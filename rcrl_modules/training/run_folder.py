@@ -38,6 +38,12 @@ WRITTEN_LAST = ("run_id", "versions", "commit", "hardware")
 FREE_ON_RESUME = marked(RunSettings, "method")
 # These say where a run is and how it is started, so a change in them is not worth a record.
 PLACES = ("resume", "run_dir", "output_root")
+# These name a run, or say where it ran and what it found.
+NOT_THE_METHOD = {
+    *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
+    *("pretraining", "by_task", "run_id", "versions", "commit", "hardware", "resumed_with"),
+    *(name.partition(".")[0] for name in FREE_ON_RESUME),
+}
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -53,6 +59,14 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     if "env_steps" in config:  # Users edit it, and YAML reads 1e3 as text.
         config["env_steps"] = convert(f"env_steps in {path}", config["env_steps"], int)
     return upgrade_config(config)
+
+
+def method_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """What the seeds of one method share, by dotted name."""
+    settings = dotted({k: v for k, v in config.items() if k not in NOT_THE_METHOD})
+    if config.get("pretraining"):  # Each seed may have an encoder of its own.
+        settings["pretrained"] = config["pretraining"]
+    return settings
 
 
 def final_score(run_dir: Path) -> float:
@@ -133,6 +147,9 @@ class RunFolder:
             config["resumed_with"] = [*config.get("resumed_with", []), self._provenance | was]
         (self.path / "finished").unlink(missing_ok=True)
         self._write_config(config)
+        for key in ("env_steps", *changed):  # An override that is left out changes its setting too.
+            if before.get(key) != now[key]:
+                print(f"  {key} was {before.get(key)} and is now {now[key]}")
         if from_zero and (self.path / "metrics.csv").exists():
             # Usually a few rows. If the checkpoints were deleted, it is the whole run's results.
             kept = Path(tempfile.mkdtemp(prefix="before-restart-", dir=self.path))

@@ -6,6 +6,7 @@ import minari
 import numpy as np
 import pytest
 import torch
+import yaml
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from tensordict import TensorDict
@@ -15,6 +16,7 @@ from commands import ROOT, call_main, read_csv
 from own import BOX, CHOICE, IMAGE, TINY, VECTOR, Noise
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.storage import load_tensors
+from rcrl_modules.training.run_folder import read_config
 
 SMALL = {"preset": "smoke", "updates": 4, "agent.batch_size": 4, "aux.hidden": 4, "device": "cpu"}
 
@@ -141,10 +143,10 @@ def test_a_run_starts_from_the_encoder_and_moves_it_unless_frozen(agent, frozen)
 NARROW = {"model": {"image_size": 24, "conv_channels": 2, "features": 4}, "agent.batch_size": 4}
 
 
-def train_on_cartpole(**settings):
+def train_on_cartpole(task="cartpole-swingup", **settings):
     short = {"env_steps": 64, "learning_starts": 4, "env.episode_env_steps": 32, "probe_steps": 0}
     short |= {"eval.episodes": 1, "log_every": 32, "device": "cpu"}
-    return rcrl.train("cartpole-swingup", aux="none", **NARROW | short | settings)
+    return rcrl.train(task, aux="none", **NARROW | short | settings)
 
 
 def assert_same_encoder(run, folder):
@@ -180,6 +182,36 @@ def test_an_encoder_that_saw_other_frames_is_named_with_its_settings(capsys):
     assert "unlike this run" not in capsys.readouterr().err
     train_on_cartpole(pretrained=folder, run_dir="d", **{"env.antialias": False})
     assert "was trained with env.antialias=True, unlike this run" in capsys.readouterr().err
+
+
+def test_the_action_repeat_is_compared_as_it_is_in_effect(capsys):
+    folder = rcrl.pretrain(train_on_cartpole().run_dir, "spr", updates=1, **NARROW)
+    train_on_cartpole(pretrained=folder, **{"env.action_repeat": 8})
+    assert "unlike this run" not in capsys.readouterr().err
+    train_on_cartpole("pendulum-swingup", pretrained=folder)
+    assert "was trained with env.action_repeat=8, unlike this run" in capsys.readouterr().err
+
+
+def test_encoders_share_a_name_only_if_their_data_was_collected_alike():
+    task, names = partial(Noise, VECTOR), []
+    for seed, strength in enumerate((1, 1, 2)):
+        run = rcrl.train(task, distractor="noise", distractor_strength=strength, seed=seed, **TINY)
+        folder = rcrl.pretrain(run.run_dir, seed=seed, run_dir=f"{seed}", **SMALL)
+        names.append(load_tensors(folder / "encoder.pt")["method"])
+        record = yaml.safe_load((folder / "pretraining.yaml").read_text())
+        assert record["segment_threshold"] == read_config(run.run_dir)["segment_threshold"]
+    assert names[0] == names[1] != names[2]
+
+
+def test_a_restart_from_zero_names_a_replaced_encoder(capsys):
+    task = partial(Noise, spaces.Box(-999, 999, (1,)))
+    for aux, warned in (("spr", False), ("spr", False), ("rcrl", True)):
+        rcrl.pretrain(counting(), aux, task=task, run_dir="encoder", **SMALL)
+        run = rcrl.train(task, run_dir="a", resume="auto", pretrained="encoder", **TINY)
+        assert ("the encoder in encoder was spr-" in capsys.readouterr().err) == warned
+        (run.run_dir / "finished").unlink()
+        shutil.rmtree(run.run_dir / "checkpoints")
+        shutil.rmtree("encoder")
 
 
 def test_a_run_keeps_its_encoders_name_when_the_file_is_replaced_or_gone():

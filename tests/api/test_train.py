@@ -215,3 +215,39 @@ def test_a_sweep_over_ones_own_loss_gives_a_report(tmp_path):
     assert all(
         word in (tmp_path / "report/report.md").read_text() for word in ("Shrink", "Rendered")
     )
+
+
+def test_a_resume_prints_what_a_left_out_override_changes(capsys):
+    task = partial(Noise, own.VECTOR)
+    rcrl.train(task, run_dir="a", **TINY | {"checkpoint_every": 7})
+    assert "is now" not in capsys.readouterr().out
+    rest = {k: v for k, v in TINY.items() if k not in ("env_steps", "checkpoint_every")}
+    with pytest.raises(KeyboardInterrupt):
+        rcrl.train(task, run_dir="a", resume=True, stop=lambda: 2, **rest)
+    changes = [line for line in capsys.readouterr().out.splitlines() if "is now" in line]
+    assert changes == [
+        "  env_steps was 24 and is now 200",
+        "  checkpoint_every was 7 and is now 100",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({}, []),
+        ({"distractor": "balls"}, ["distractor: balls, at strength 1"]),
+        (
+            {"eval_task": "cartpole-swingup+colour", "distractor_strength": 2},
+            ["distractor in evaluation: colour, at strength 2"],
+        ),
+        (
+            {"distractor_strength": 2},
+            ["Warning: distractor_strength has no effect, since this run has no distractor"],
+        ),
+    ],
+)
+def test_a_run_says_how_strong_its_distractor_is(settings, said, capsys):
+    short = {"env_steps": 8, "probe_steps": 0, "eval.episodes": 1, "env.episode_env_steps": 8}
+    rcrl.train("cartpole-swingup", preset="smoke", run_dir="a", **short | settings)
+    lines = "".join(capsys.readouterr()).splitlines()
+    assert [line.strip() for line in lines if "distractor" in line] == said

@@ -39,5 +39,6 @@ def test_a_given_value_makes_another_method_unless_it_is_the_tasks_own(tmp_path)
 
 def test_a_run_stores_which_settings_followed_its_task(tmp_path):
     short = {"env_steps": 16, "probe_steps": 0, "eval.episodes": 1, "env.episode_env_steps": 16}
-    rcrl.train("cartpole-swingup", aux="none", obs="state", run_dir=tmp_path, **short)
-    assert read_config(tmp_path)["by_task"] == ["model.features", "agent.initial_temperature"]
+    for resumed in ({}, {"resume": True, "model.features": 16}):  # The value that it has.
+        rcrl.train("cartpole-swingup", obs="state", run_dir=tmp_path, **short | resumed)
+        assert read_config(tmp_path)["by_task"] == ["model.features", "agent.initial_temperature"]
