@@ -21,7 +21,7 @@ from rcrl_modules.report.markup import Table, markdown_table
 from rcrl_modules.report.methods import Method, read_methods
 from rcrl_modules.report.runs import name_key
 from rcrl_modules.report.suites import CONTROL
-from rcrl_modules.report.tables import decimals
+from rcrl_modules.report.tables import decimals, places_from_tie
 from rcrl_recipes.cli import short_errors
 
 ROOT = Path(__file__).parents[1]
@@ -84,8 +84,8 @@ def mean_text(scores: np.ndarray, places: int) -> str:
 
 
 def difference_text(estimate: Estimate, places: int) -> str:
-    value, low, high = (None if x is None else f"{x:+z,.{places}f}" for x in estimate)
-    return f"{value} (one seed)" if low is None else f"{value} ({low} to {high})"
+    ends = [f"{x:+,.{places_from_tie(x, 0, places)}f}" for x in estimate[1:] if x is not None]
+    return f"{estimate.value:+z,.{places}f} ({' to '.join(ends) or 'one seed'})"
 
 
 def _measures(entry: Entry, other: Entry) -> list[tuple[np.ndarray, np.ndarray]]:

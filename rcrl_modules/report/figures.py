@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter
 from rcrl_modules.report.intervals import Band, Estimate, mean_band, performance_profile
 from rcrl_modules.report.methods import Method, tasks_of
 from rcrl_modules.report.runs import Run
+from rcrl_modules.report.tables import places_from_tie
 
 DASHES = ("-", "--", ":", "-.")
 LABEL_WIDTH = 28  # Characters, after which a method's name wraps.
@@ -84,9 +85,10 @@ def improvement_matrix(
     figure = Figure(figsize=(count + 3.8, 0.55 * count + 2.2), layout="constrained")
     axes = figure.subplots()
     values = np.full((count, count), np.nan)
-    for (row, column), (value, low, high) in pairs.items():
+    for (row, column), (value, *interval) in pairs.items():
         values[row, column] = value
-        text = f"{value:.2f}" if low is None else f"{value:.2f}\n({low:.2f}, {high:.2f})"
+        ends = [f"{x:.{places_from_tie(x, 0.5, 2)}f}" for x in interval if x is not None]
+        text = f"{value:.2f}\n({', '.join(ends)})" if ends else f"{value:.2f}"
         axes.text(column, row, text, ha="center", va="center", fontsize=9)
     # Only the pale middle of the colour map, on which black text can be read.
     axes.imshow(values, cmap="RdBu", vmin=-0.5, vmax=1.5, aspect="auto")

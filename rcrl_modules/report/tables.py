@@ -104,6 +104,11 @@ def decimals(scores: np.ndarray, digits: int) -> int:
     return max(digits - 1 - math.floor(math.log10(np.abs(scores).max() or 1)), 0)
 
 
+def places_from_tie(end: float, tie: float, places: int) -> int:
+    """Up to three more places, so that an interval's end shows which side of a tie it is on."""
+    return next((n for n in range(places, places + 4) if round(float(end), n) != tie), places)
+
+
 def format_estimate(estimate: Estimate, places: int = 3) -> str:
     value, low, high = (None if x is None else f"{x:z.{places}f}" for x in estimate)
     return f"{value}" if low is None else f"{value} ({low}, {high})"

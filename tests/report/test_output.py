@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commands import call_main, read_csv
-from rcrl_modules.report.figures import learning_curves
+from rcrl_modules.report.figures import improvement_matrix, learning_curves
+from rcrl_modules.report.intervals import Estimate
 from rcrl_modules.report.latex import latex_text
 from rcrl_modules.report.markup import markdown_text
 from rcrl_modules.report.methods import read_methods
@@ -236,3 +237,12 @@ def test_a_later_agents_published_score_stands_beside_its_runs_alone(tmp_path):
     assert all(text in page for text in ("SPR (published)", "35.7", "SPR from Agarwal"))
     assert "DrQ(eps)" not in page
     assert "SPR" not in report("RCRL")
+
+
+def test_rounding_does_not_hide_whether_a_probability_could_be_a_half(tmp_path):
+    path = tmp_path / "scores.csv"
+    path.write_text("method,task,seed,score\nA,freeway,0,1\nB,freeway,0,2\n")
+    pairs = {(0, 1): Estimate(0.7, 0.497, 0.9), (1, 0): Estimate(0.3, 0.1, 0.503)}
+    pairs[0, 0] = Estimate(0.5, None, None)
+    cells = improvement_matrix(read_methods([path])[0], pairs).axes[0].texts
+    assert [c.get_text() for c in cells] == ["0.70\n(0.497, 0.90)", "0.30\n(0.10, 0.503)", "0.50"]

@@ -11,6 +11,7 @@ from benchmarks import draw_results
 from benchmarks.record_runs import record
 from commands import ROOT, read_csv
 from rcrl_modules.checks import SettingError
+from rcrl_modules.report.intervals import Estimate
 from rcrl_recipes.compose import compose_plan
 
 STORED = ROOT / "tests" / "recipes" / "stored" / "1" / "rainbow_atari" / "config.yaml"
@@ -62,6 +63,20 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
 
 def rows_of(results):
     return [line[2:-2] for line in draw_results.blocks(results)["all"].strip().splitlines()[2:]]
+
+
+@pytest.mark.parametrize(
+    ("estimate", "text"),
+    [
+        ((96.6, -0.35001, 193.6), "+97 (-0.4 to +194)"),
+        ((96.6, 0.04, 193.2), "+97 (+0.04 to +193)"),
+        ((-96.6, -193.6, 0.4), "-97 (-194 to +0.4)"),
+        ((96.6, -1e-9, 193.2), "+97 (-0 to +193)"),
+        ((0.0, 0.0, 0.0), "+0 (+0 to +0)"),
+    ],
+)
+def test_rounding_does_not_hide_whether_an_interval_includes_zero(estimate, text):
+    assert draw_results.difference_text(Estimate(*estimate), 0) == text
 
 
 def test_a_gain_is_pooled_over_control_tasks_with_one_distractor(make_run, tmp_path):
