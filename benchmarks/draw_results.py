@@ -80,11 +80,14 @@ def reported(results: Path) -> list[Entry]:
 
 def mean_text(scores: np.ndarray, places: int) -> str:
     value, _, high = mean(scores)
-    return f"{value:z,.{places}f}" + ("" if high is None else f" ± {high - value:,.{places}f}")
+    margin = None if high is None else round(high - value, 9)  # Equal scores have none.
+    places = places_from_tie([margin], 0, places)
+    return f"{value:z,.{places}f}" + ("" if margin is None else f" ± {margin:,.{places}f}")
 
 
 def difference_text(estimate: Estimate, places: int) -> str:
-    ends = [f"{x:+,.{places_from_tie(x, 0, places)}f}" for x in estimate[1:] if x is not None]
+    places = places_from_tie(estimate[1:], 0, places)
+    ends = [f"{x:+,.{places}f}" for x in estimate[1:] if x is not None]
     return f"{estimate.value:+z,.{places}f} ({' to '.join(ends) or 'one seed'})"
 
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 from rcrl_modules.report.intervals import Band, Estimate, mean_band, performance_profile
 from rcrl_modules.report.methods import Method, tasks_of
 from rcrl_modules.report.runs import Run
-from rcrl_modules.report.tables import places_from_tie
+from rcrl_modules.report.tables import format_estimate, places_from_tie
 
 DASHES = ("-", "--", ":", "-.")
 LABEL_WIDTH = 28  # Characters, after which a method's name wraps.
@@ -85,10 +85,10 @@ def improvement_matrix(
     figure = Figure(figsize=(count + 3.8, 0.55 * count + 2.2), layout="constrained")
     axes = figure.subplots()
     values = np.full((count, count), np.nan)
-    for (row, column), (value, *interval) in pairs.items():
+    for (row, column), (value, low, high) in pairs.items():
         values[row, column] = value
-        ends = [f"{x:.{places_from_tie(x, 0.5, 2)}f}" for x in interval if x is not None]
-        text = f"{value:.2f}\n({', '.join(ends)})" if ends else f"{value:.2f}"
+        places = places_from_tie((low, high), 0.5, 2)
+        text = format_estimate(Estimate(value, low, high), places).replace(" ", "\n", 1)
         axes.text(column, row, text, ha="center", va="center", fontsize=9)
     # Only the pale middle of the colour map, on which black text can be read.
     axes.imshow(values, cmap="RdBu", vmin=-0.5, vmax=1.5, aspect="auto")

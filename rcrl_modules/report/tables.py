@@ -104,9 +104,11 @@ def decimals(scores: np.ndarray, digits: int) -> int:
     return max(digits - 1 - math.floor(math.log10(np.abs(scores).max() or 1)), 0)
 
 
-def places_from_tie(end: float, tie: float, places: int) -> int:
-    """Up to three more places, so that an interval's end shows which side of a tie it is on."""
-    return next((n for n in range(places, places + 4) if round(float(end), n) != tie), places)
+def places_from_tie(ends: Sequence[float | None], tie: float, places: int) -> int:
+    """Up to three more places, so that an interval's ends show which side of a tie they are on."""
+    apart = [float(end) for end in ends if end is not None and end != tie]
+    more = range(places, places + 4)
+    return next((n for n in more if all(round(end, n) != tie for end in apart)), more[-1])
 
 
 def format_estimate(estimate: Estimate, places: int = 3) -> str:

@@ -245,4 +245,5 @@ def test_rounding_does_not_hide_whether_a_probability_could_be_a_half(tmp_path):
     pairs = {(0, 1): Estimate(0.7, 0.497, 0.9), (1, 0): Estimate(0.3, 0.1, 0.503)}
     pairs[0, 0] = Estimate(0.5, None, None)
     cells = improvement_matrix(read_methods([path])[0], pairs).axes[0].texts
-    assert [c.get_text() for c in cells] == ["0.70\n(0.497, 0.90)", "0.30\n(0.10, 0.503)", "0.50"]
+    texts = [cell.get_text() for cell in cells]
+    assert texts == ["0.700\n(0.497, 0.900)", "0.300\n(0.100, 0.503)", "0.50"]

@@ -4,6 +4,7 @@ import csv
 import re
 from itertools import product
 
+import numpy as np
 import pytest
 import yaml
 
@@ -68,15 +69,22 @@ def rows_of(results):
 @pytest.mark.parametrize(
     ("estimate", "text"),
     [
-        ((96.6, -0.35001, 193.6), "+97 (-0.4 to +194)"),
-        ((96.6, 0.04, 193.2), "+97 (+0.04 to +193)"),
-        ((-96.6, -193.6, 0.4), "-97 (-194 to +0.4)"),
-        ((96.6, -1e-9, 193.2), "+97 (-0 to +193)"),
+        ((96.6, -0.35001, 193.6), "+96.6 (-0.4 to +193.6)"),
+        ((96.6, 0.04, 193.2), "+96.60 (+0.04 to +193.20)"),
+        ((-96.6, -193.6, 0.4), "-96.6 (-193.6 to +0.4)"),
+        ((-0.3, -0.4, -0.2), "-0.3 (-0.4 to -0.2)"),
+        ((96.6, -1e-9, 193.2), "+96.600 (-0.000 to +193.200)"),
         ((0.0, 0.0, 0.0), "+0 (+0 to +0)"),
     ],
 )
 def test_rounding_does_not_hide_whether_an_interval_includes_zero(estimate, text):
     assert draw_results.difference_text(Estimate(*estimate), 0) == text
+
+
+def test_rounding_does_not_hide_a_spread():
+    # The error is 0.08, and t is 2.776 at 4 degrees of freedom.
+    assert draw_results.mean_text(np.array([500, 500, 500, 500, 499.6]), 0) == "499.9 ± 0.2"
+    assert draw_results.mean_text(np.full(3, 0.1), 1) == "0.1 ± 0.0"
 
 
 def test_a_gain_is_pooled_over_control_tasks_with_one_distractor(make_run, tmp_path):
