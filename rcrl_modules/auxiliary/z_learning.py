@@ -52,14 +52,23 @@ class ZLearning(Auxiliary):
         if self.labels == "critic":
             return [(x, read(batch, "value_target", "the agent's loss to write its target"))]
         future, examples = batch["future"], []
+        actions = self._sequences(future) if self.action_sequences else None
         for horizon in self.horizons:
-            if self.action_sequences:
-                actions = action_vectors(future["action"], future.shape, self._actions)
+            if actions is not None:
                 x = torch.cat([batch["features"], actions[:, :horizon].flatten(1)], -1)
             # Beyond a time limit, the rewards are taken to go on at their mean.
             known = (future["valid"] | future["terminated"])[:, :horizon].sum(1)
-            examples.append((x, future["reward"][:, :horizon].sum(1) * (horizon / known)))
+            # In float64, or rounding would put equal returns in different bins.
+            total = future["reward"][:, :horizon].double().sum(1)
+            examples.append((x, (total * horizon / known).float()))
         return examples
+
+    def _sequences(self, future: TensorDictBase) -> Tensor:
+        """[N, k, A]. Other rows' actions follow a terminal step: padding would tell the return."""
+        actions = action_vectors(future["action"], future.shape, self._actions)
+        rows, steps = (torch.arange(size, device=actions.device) for size in future.shape)
+        others = actions[(rows[:, None] + steps) % len(rows), 0]
+        return others.where((future["terminated"] & ~future["valid"])[..., None], actions)
 
     def _suit(self, run: Any) -> None:
         self._shuffled = run.aux.shuffle_labels

@@ -1,6 +1,7 @@
 """SPR and Z-learning as plug-ins, under each agent."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -67,6 +68,34 @@ def test_z_learnings_returns_end_at_a_terminal_step_and_not_at_a_time_limit(acti
     future["terminated"][1, 1:] = True
     found = labelled_returns(experiment, batch, monkeypatch)
     assert [x.tolist() for x in found] == [[1, 1, 1, 5], [10, 3, 6, 20]]
+
+
+@pytest.mark.parametrize("reward", [0.1, 0.3, -0.7, 1 / 3])
+def test_z_learning_finds_nothing_to_learn_in_a_constant_reward(reward, monkeypatch):
+    experiment = warmed_up(CHOICE, {"aux": "z_learning"})
+    batch = experiment.replay.sample(64)
+    future = batch["future"]
+    assert set(future["valid"].sum(1).tolist()) == {1, 2, 3, 4, 5}
+    future["reward"] = reward * future["valid"]
+    (found,) = labelled_returns(experiment, batch, monkeypatch)
+    assert len(found.unique()) == 1
+
+
+def test_z_learnings_actions_do_not_show_when_an_episode_ends():
+    """In CartPole, the return is the number of steps until the end."""
+    own = {"horizons": [20], "action_sequences": True}
+    settings = {"aux": "z_learning", "aux.z_learning": own, "learning_starts": 1000}
+    plan = make_plan({"task": "gym:CartPole-v1", **settings})
+    experiment = Experiment(plan)
+    for _ in range(900):
+        experiment.step()
+    batch, loss = experiment.replay.sample(500), plan.losses["z_learning"]
+    batch["features"], valid = torch.empty(500, 0), batch["future", "valid"]
+    ((x, returns),) = loss._examples(SimpleNamespace(embedding=lambda _: {"embedding": 0}), batch)
+    actions = x.view(500, 20, 2).argmax(-1)
+    assert torch.equal(actions[valid], batch["future", "action"].view(500, 20)[valid])
+    repeats_at_the_end = (actions == actions[:, -1:]).flip(1).cumprod(1).sum(1)
+    assert torch.stack([repeats_at_the_end, returns]).corrcoef()[0, 1].abs() < 0.3
 
 
 def test_z_learnings_control_has_labels_that_say_nothing(monkeypatch):
