@@ -11,8 +11,10 @@ from rcrl_modules.analysis.factors import FactorProbe
 from rcrl_modules.analysis.representation import fresh_episodes, linear_probe, untrained_network
 from rcrl_modules.analysis.representation_plots import Metrics, cosine_figure, episode_figure
 from rcrl_modules.analysis.ridge import r_squared
-from rcrl_modules.checks import check_range
+from rcrl_modules.checks import check_range, warn
 from rcrl_modules.envs.simulator import SimulatorEnv
+from rcrl_modules.envs.tasks import make_simulator
+from rcrl_modules.imports import is_importable
 from rcrl_modules.policy import Policy
 from rcrl_modules.report.runs import read_metrics, read_run_folder
 from rcrl_modules.training.logs import write_csv
@@ -59,7 +61,8 @@ def main() -> None:
         trained = r_squared(*probe)
         untrained = r_squared(*linear_probe([e.untrained_embeddings for e in episodes], returns))
         task, method, seed = config["task"], config["method"], config["seed"]
-        factors = factor_columns(*opened[run_dir], config["probe_steps"] or RunSettings.probe_steps)
+        steps = config["probe_steps"] or RunSettings.probe_steps
+        factors = factor_columns(opened[run_dir][0], args.task, steps)
         figures = {"r2": trained, "r2_untrained": untrained} | factors
         names = {"run": f"run{number}", "task": task, "method": method, "seed": seed}
         rows.append(names | {name: f"{value:.4f}" for name, value in figures.items()})
@@ -75,7 +78,14 @@ def main() -> None:
     print(f"The figures and probe.csv are in {args.out}")
 
 
-def factor_columns(policy: Policy, env: SimulatorEnv, steps: int) -> dict[str, float]:
+def factor_columns(policy: Policy, own_task: str | None, steps: int) -> dict[str, float]:
+    """On the evaluation task, as in metrics.csv. `own_task` stands in for the training task."""
+    task = policy.description["evaluation_simulator"]
+    source = own_task if task["task"] == policy.description["simulator"]["task"] else None
+    if source is None and task["suite"] == "gym" and not is_importable(task["task"]):
+        warn(f"{task['task']} cannot be imported, so only metrics.csv has its state_r2")
+        return {}
+    env = SimulatorEnv(make_simulator(**task, source=source))
     probe = FactorProbe(policy.network, env, steps)
     before = probe(untrained_network(policy))
     return probe(policy.network) | {f"{name}_untrained": r2 for name, r2 in before.items()}

@@ -97,3 +97,16 @@ def test_the_command_compares_runs_with_and_without_rcrl(tmp_path):
     assert {path.name for path in out.glob("*.png")} == {"cosine.png", "run1.png", "run2.png"}
     with pytest.raises(SystemExit, match="no run or checkpoint is in"):
         call_main("analyze", out)
+
+
+def test_the_command_probes_the_task_that_training_probed(tmp_path):
+    call_main(
+        "rcrl_sac_dmc",
+        *("preset=smoke", "task=cartpole-swingup", "eval_task=cartpole-swingup+colour"),
+        *("env_steps=200", "learning_starts=20", "env.episode_env_steps=120", "eval.episodes=1"),
+        f"run_dir={tmp_path / 'run'}",
+    )
+    call_main("analyze", tmp_path / "run", "--out", tmp_path, "--horizon", 3, "--episodes", 3)
+    (found,), logged = read_csv(tmp_path / "probe.csv"), read_csv(tmp_path / "run/metrics.csv")[-1]
+    for name in ("state_r2", "distractor_r2"):
+        assert float(found[name]) == pytest.approx(float(logged[name]), abs=1e-3)
