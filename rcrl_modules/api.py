@@ -111,6 +111,8 @@ def train(
         warn("this device has no bf16 instructions, so precision=bf16 is slower than float32")
     if run.distractor_strength and not (plan.task.distractor or plan.eval_task.distractor):
         warn("distractor_strength has no effect, since this run has no distractor")
+    if run.aux.shuffle_labels and plan.losses and "shuffled" not in plan.control:
+        warn(f"aux.shuffle_labels has no effect, since aux={run.aux.name} has no such labels")
 
     folder = RunFolder(path, plan.stored, run.resume)
     if is_finished := folder.is_finished:

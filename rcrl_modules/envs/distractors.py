@@ -6,17 +6,21 @@ its seed, so evaluation meets only new ones, and a resume repeats them exactly.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from inspect import get_annotations
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, check_choice
 from rcrl_modules.envs.simulator import Outcome, Simulator
 from rcrl_modules.envs.spaces import WHOLE, Spaces, as_tensor
 from rcrl_modules.seeds import derive_seed
+
+Found = TypeVar("Found")
 
 
 class Distractor(ABC):
@@ -176,10 +180,17 @@ class Distracted(Simulator):
         return self._distractor.apply(image.float()).round().clamp(0, 255).byte()
 
 
-def split_distractor(task: str) -> tuple[str, str | None]:
-    """`walker-walk+balls` is walker-walk with distractor=balls."""
-    base, _, name = task.rpartition("+")
-    return (base, name.lower()) if base and name.lower() in DISTRACTORS else (task, None)
+def find_distracted(task: Any, find: Callable[[Any], Found]) -> tuple[Found, str | None]:
+    """What `find` makes of the task without its distractor, and `balls` for walker-walk+balls."""
+    base, _, name = task.rpartition("+") if isinstance(task, str) else ("", "", "")
+    if base and name.lower() in DISTRACTORS:
+        return find(base), name.lower()
+    try:
+        return find(task), None
+    except SettingError:
+        if base and name.isalpha():  # Not before, since a + may also join a task's own words.
+            check_choice("the distractor after the +", name, DISTRACTORS)
+        raise
 
 
 def _by_channel(colours: np.ndarray, frame: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rcrl_modules.checks import SettingError, check_choice
 from rcrl_modules.envs.atari import AtariSettings, AtariSimulator, games
-from rcrl_modules.envs.distractors import DISTRACTORS, Distracted, split_distractor
+from rcrl_modules.envs.distractors import DISTRACTORS, Distracted, find_distracted
 from rcrl_modules.envs.dmc import DMCSettings, DMCSimulator, dmc_tasks
 from rcrl_modules.envs.gym import PREFIX, GymSettings, GymSimulator, open_env
 from rcrl_modules.envs.read_spaces import read_actions
@@ -74,13 +74,13 @@ def make_simulator(
 def find_task(task: Any, distractor: Any = None) -> Task:
     if isinstance(task, Task):
         return task
-    task, named = split_distractor(task) if isinstance(task, str) else (task, None)
+    found, named = find_distracted(task, _find_plain)
     if distractor is not None:
         check_choice("distractor", distractor := str(distractor).lower(), ["none", *DISTRACTORS])
         if named not in (None, distractor):
             raise SettingError(f"the task's name has +{named}, and distractor={distractor}")
         named = None if distractor == "none" else distractor
-    return replace(_find_plain(task), distractor=named)
+    return replace(found, distractor=named)
 
 
 def _find_plain(task: Any) -> Task:

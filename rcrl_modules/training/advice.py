@@ -8,13 +8,16 @@ from rcrl_modules.training.plan import Plan
 
 NEGLIGIBLE_SHARE = 0.01
 PATIENCE_UPDATES = 200
-COLLAPSED = {"feature_spread": 0.01, "feature_rank": 1.5}
+COLLAPSED = {
+    "feature_spread": (0.01, "hardly vary"),
+    "feature_rank": (1.5, "vary in only one direction"),
+}
 SPREAD_BY_UPDATE = 1000  # An untrained encoder gives similar images nearly one feature vector.
 
 
 def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
     """The warnings that apply now, by cause."""
-    found, latest = _collapse(metrics), metrics[-1]
+    found, latest = _collapse(plan, metrics[-1]), metrics[-1]
     if not latest["updates"] or plan.control:  # A control is meant to do little.
         return found
     share = latest["self_pair_share"] if plan.uses_pairs else 0
@@ -40,11 +43,12 @@ def advice(plan: Plan, metrics: list[Row]) -> dict[str, str]:
     return found
 
 
-def _collapse(metrics: list[Row]) -> dict[str, str]:
-    for name, least in COLLAPSED.items() if metrics[-1]["updates"] >= SPREAD_BY_UPDATE else ():
-        if (value := metrics[-1][name]) < least:
+def _collapse(plan: Plan, latest: Row) -> dict[str, str]:
+    remedy = " If that does not happen with aux=none, lower aux.gradient_ratio." * bool(plan.added)
+    for name, (least, sign) in COLLAPSED.items() if latest["updates"] >= SPREAD_BY_UPDATE else ():
+        if latest[name] < least:
             return {
-                "collapse": f"the features have collapsed ({name} is {value:.2g}), so they hardly "
-                "tell observations apart. If the baseline's do, lower aux.gradient_ratio."
+                "collapse": f"the features {sign} ({name} is {latest[name]:.2g}). Unless the "
+                f"observations do the same, the features have collapsed.{remedy}"
             }
     return {}

@@ -4,6 +4,7 @@ Defaults depend on the task, the agent and the preset, so the library alone know
 config, a setting that nobody has given is an interpolation that asks the library.
 """
 
+import difflib
 import json
 import re
 from functools import lru_cache
@@ -17,7 +18,7 @@ from rcrl_modules import agents, auxiliary, presets
 from rcrl_modules.checks import SettingError
 from rcrl_modules.compat import RELEASED_NAMES
 from rcrl_modules.envs.atari import find_game
-from rcrl_modules.envs.distractors import split_distractor
+from rcrl_modules.envs.distractors import find_distracted
 from rcrl_modules.envs.dmc import find_dmc_task
 from rcrl_modules.envs.tasks import SUITES
 from rcrl_modules.settings import dotted, nested, plain
@@ -74,10 +75,13 @@ def prepare(recipe: str, arguments: list[str]) -> list[str]:
     for group, names in GROUPS.items():
         for name in names:
             store.store(name, nested({CHOSEN + group: name}), group=group, package="_global_")
-    arguments = [*map(_rewritten, arguments)]
+    arguments, shipped = [*map(_rewritten, arguments)], tuple(keys)
     for match in filter(None, map(OVERRIDE.fullmatch, arguments)):
         # Hydra would refuse a plug-in's settings, and its advice for a typo is wrong.
         key = match[1]
+        if any(key.startswith(f"{known}.") for known in shipped):
+            (nearest,) = difflib.get_close_matches(key, shipped, n=1, cutoff=0)
+            raise SettingError(f"there is no setting {key}. The nearest is {nearest}")
         clashes = any(f"{a}.".startswith(f"{b}.") for k in keys for a, b in ((k, key), (key, k)))
         if not (clashes or key.startswith("hydra.") or key in (*GROUPS, "sweep", "runs_per_gpu")):
             keys.append(key)
@@ -106,8 +110,8 @@ def train_arguments(recipe: str, config: DictConfig, *, resolve: bool = True) ->
         given[key.removeprefix(CHOSEN)] = given.pop(key)
     if recipe in RECIPES:
         *_, find, task = RECIPES[recipe]
-        task, named = split_distractor(str(given.get("task", task)))
-        given = {"preset": "paper"} | given | {"task": find(task) + (f"+{named}" if named else "")}
+        task, named = find_distracted(str(given.get("task", task)), find)
+        given = {"preset": "paper"} | given | {"task": task + (f"+{named}" if named else "")}
     if given.get("task") is None:
         raise NoTaskError("name a task, such as task=gym:Pendulum-v1 or task=walker-walk")
     given["task"] = str(given["task"])

@@ -32,7 +32,8 @@ def launch(recipe: str) -> None:
         _job(recipe, config)
 
     import_from_here()
-    sys.argv[1:] = prepare(recipe, sys.argv[1:])
+    with short_errors():
+        sys.argv[1:] = prepare(recipe, sys.argv[1:])
     hydra.main(CONFIGS, recipe, version_base="1.3")(job)()
 
 

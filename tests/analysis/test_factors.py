@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from own import VECTOR, Noise
@@ -63,6 +64,30 @@ def test_features_that_could_only_memorise_score_nothing(telling):
     assert max(telling(network).values()) < 0.02
 
 
+class Named(Noise):
+    """Shows each episode's own code, which says nothing of its state in any other episode."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(-9, 9, (200,)), length=50)
+
+    def reset(self, *, seed=None, options=None):
+        self.code, self.state = np.random.default_rng(seed).normal(size=(2, 200)).astype("f")
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return self.code
+
+    def step(self, action):
+        return *super().step(action)[:-1], {"state": self.state}
+
+
+def test_no_episode_is_both_fitted_and_scored():
+    plan, network = make_plan({"task": Named}), Reading([[0] * 4])
+    network.features = lambda x: x
+    probe = FactorProbe(network, SimulatorEnv(plan.task.simulator(plan.settings)), 900)
+    assert probe(network)["state_r2"] < 0.1
+
+
 @pytest.mark.parametrize(("task", "steps"), [(Noise, 900), (Telling, 0)])
 def test_without_a_state_or_steps_there_are_no_columns(task, steps):
     assert probe_of(task, steps)(Reading([[1] * 4])) == {}
@@ -95,3 +120,10 @@ def test_spread_and_rank():
 def test_collapsed_features_give_a_warning(updates, spread, rank, warns):
     row = {"updates": updates, "feature_spread": spread, "feature_rank": rank}
     assert ("collapse" in advice(make_plan({"task": Noise, "aux": "spr"}), [row])) == warns
+
+
+@pytest.mark.parametrize("aux", ["none", "spr"])
+def test_the_collapse_warning_blames_a_loss_only_if_there_is_one(aux):
+    row = {"updates": 1000, "feature_spread": 0.5, "feature_rank": 1.1}
+    said = advice(make_plan({"task": Noise, "aux": aux}), [row])["collapse"]
+    assert ("aux.gradient_ratio" in said) == (aux == "spr")

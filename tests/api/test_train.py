@@ -194,6 +194,19 @@ def test_the_other_commands_take_a_run_of_ones_own(overrides, video, tmp_path, c
         assert drawn[0][0].segments.tolist() == [0, 0, 1, 1, 2]
 
 
+def test_analysis_does_without_an_evaluation_task_that_has_no_name(tmp_path, capsys):
+    rcrl.train("own:Noise", eval_task=lambda: Noise(length=4), run_dir="run", **TINY)
+    call_main("analyze", "run", "--episodes", 3, "--horizon", 2, "--out", "analysis")
+    assert "only metrics.csv has its state_r2" in capsys.readouterr().err
+    assert np.isfinite(float(read_csv(tmp_path / "analysis/probe.csv")[0]["r2"]))
+
+
+@pytest.mark.parametrize(("aux", "warns"), [("spr", True), ("rcrl_spr", False), ("none", False)])
+def test_a_control_without_labels_to_shuffle_says_so(aux, warns, capsys):
+    rcrl.train(Noise, aux=aux, run_dir="run", **TINY | {"aux.shuffle_labels": True})
+    assert ("aux.shuffle_labels has no effect" in capsys.readouterr().err) == warns
+
+
 def test_code_without_a_name_is_asked_for():
     rcrl.train(lambda: Noise(), encoder=lambda spec: Normed(spec), run_dir="run", **TINY)
     with pytest.raises(SystemExit, match="Name it with --encoder"):

@@ -9,6 +9,9 @@ SAC, ATARI = "rcrl_sac_dmc", "rcrl_rainbow_atari"
     ("script", "overrides", "message"),
     [
         (SAC, "task=walker-wlak", "The nearest is 'walker-walk'"),
+        (SAC, "task=walker-walk+color", "the + must be one of balls, colour, camera, noise"),
+        ("train", "task=gym:Pendulum-v1+noisy", "the + must be one of balls"),
+        (SAC, "distractor.strength=2", "The nearest is distractor_strength"),
         (ATARI, "task=breakot", "The nearest is 'breakout'"),
         (SAC, "agent.batchsize=3", "The nearest is agent.batch_size"),
         (SAC, "aux.wieght=1", "no setting aux.wieght. The nearest is aux.weight"),
