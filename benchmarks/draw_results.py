@@ -5,6 +5,7 @@ Usage: python -m benchmarks.draw_results
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -145,10 +146,14 @@ def blocks(results: Path = RESULTS) -> dict[str, str]:
 
 
 def figure(results: Path = RESULTS) -> Figure | None:
-    """The tasks on which methods are compared, without their variants."""
+    """The methods that are compared, without their variants. A loss has one colour throughout."""
     entries = [entry for entry in reported(results) if not variant_of(entry.method.name)]
-    compared = {entry.task for entry in entries if not entry.is_baseline}
-    return learning_curves([entry.method for entry in entries if entry.task in compared])
+    compared = {entry.base for entry in entries if not entry.is_baseline}
+
+    def name(entry: Entry) -> str:
+        return "Baseline" if entry.is_baseline else entry.method.name.removeprefix("State ")
+
+    return learning_curves([replace(e.method, name=name(e)) for e in entries if e.base in compared])
 
 
 def redrawn(page: str, tables: dict[str, str]) -> str:

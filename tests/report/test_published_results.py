@@ -62,6 +62,15 @@ def test_reported_runs_become_tables_and_figures(make_run, tmp_path):
     assert [line.get_ydata()[-1] for line in lines] == [600, 900]
 
 
+def test_a_loss_has_one_colour_from_states_and_from_pixels(make_run, tmp_path):
+    for task, prefix in (("cheetah-run", ""), ("walker-walk", "State ")):
+        for method, score in (("ERainbow-sa", 100), (f"{prefix}RCRL", 200)):
+            record([make_run(method, 100, score, run_id=task + method, task=task)], tmp_path)
+    figure = draw_results.figure(tmp_path)
+    assert [[line.get_color() for line in axes.lines] for axes in figure.axes] == [["C0", "C1"]] * 2
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Baseline", "RCRL"]
+
+
 def rows_of(results):
     return [line[2:-2] for line in draw_results.blocks(results)["all"].strip().splitlines()[2:]]
 
