@@ -24,7 +24,7 @@ from torchrl.objectives import LossModule
 from rcrl_modules.analysis.pairs import feature_metrics, pair_metrics
 from rcrl_modules.auxiliary.plug import Plug, WithoutGradients
 from rcrl_modules.auxiliary.views import Views
-from rcrl_modules.checks import SettingError
+from rcrl_modules.checks import SettingError, warn
 from rcrl_modules.data.replay import FrameReplay
 from rcrl_modules.encoders import CanonicalConvs, DataEfficientConvs, ModelSettings
 from rcrl_modules.encoders.general import UsersEncoder
@@ -263,6 +263,8 @@ class Agent(ABC):
             )
         for name, tensor in tensors.items():
             tensor.data.copy_(state["tensors"][name])
+        if stopped := [name for name in state["optimizer"] if not tensors[name].requires_grad]:
+            warn(f"{stopped[0]} has learned up to this checkpoint, and is frozen from here on")
         # Copies, or Adam would keep the checkpoint's file mapped.
         by_tensor = {tensors[name]: deepcopy(each) for name, each in state["optimizer"].items()}
         by_place = {n: by_tensor[p] for n, p in enumerate(self._trained()) if p in by_tensor}

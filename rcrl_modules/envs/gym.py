@@ -13,7 +13,7 @@ from torchrl.data import Composite
 from torchrl.envs import EnvBase
 
 from rcrl_modules.checks import SettingError, warn
-from rcrl_modules.envs.read_spaces import is_unbounded, leaves, read_actions, read_part
+from rcrl_modules.envs.read_spaces import is_unbounded, leaves, read_actions, read_parts
 from rcrl_modules.envs.simulator import Outcome, Simulator
 from rcrl_modules.envs.spaces import WHOLE, Part, Spaces, as_tensor
 from rcrl_modules.extras import require
@@ -201,19 +201,10 @@ class GymSimulator(Simulator):
         return {WHOLE: Part(shape=[*np.shape(picture)], image=True, channels_last=True)}
 
     def _own_parts(self) -> dict[str, Part]:
-        space, wanted = self._env.observation_space, self._settings.observation_keys
-        found = {".".join(map(str, key)): (key, leaf) for key, leaf in leaves(space)}
-
-        def under(name: str) -> list[str]:
-            return [key for key in found if f"{key}.".startswith(f"{name}.")]
-
-        if not found or (missing := [name for name in wanted or () if not under(name)]):
-            problem = f"no part {missing[0]!r}, only {[*found]}" if found else "no parts"
-            raise SettingError(f"the observation has {problem}")
-        names = [*found] if wanted is None else [key for name in wanted for key in under(name)]
-        parts = {name: read_part(*found[name], self._settings.channels) for name in names}
+        space, settings = self._env.observation_space, self._settings
+        parts = read_parts(leaves(space), settings.observation_keys, settings.channels)
         if isinstance(space, Composite) and len(parts) == 1:  # TorchRL names even a single part.
-            return {WHOLE: parts[names[0]]}
+            return {WHOLE: next(iter(parts.values()))}
         return parts
 
 

@@ -1,7 +1,7 @@
 """Reads the spaces of Gymnasium and the specs of TorchRL, and refuses by name what cannot train."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,22 @@ def leaves(space: Any, key: tuple[Any, ...] = ()) -> Iterator[Leaf]:
         return
     for name, child in children.items():
         yield from leaves(child, (*key, name))
+
+
+def read_parts(
+    arrays: Iterable[Leaf], wanted: list[str] | None, channels: str | None
+) -> dict[str, Part]:
+    """By dotted name. `wanted` may name whole branches, and None is all."""
+    found = {".".join(map(str, key)): (key, leaf) for key, leaf in arrays}
+
+    def under(name: str) -> list[str]:
+        return [key for key in found if f"{key}.".startswith(f"{name}.")]
+
+    if not found or (missing := [name for name in wanted or () if not under(name)]):
+        problem = f"no part {missing[0]!r}, only {[*found]}" if found else "no parts"
+        raise SettingError(f"the observation has {problem}")
+    names = [*found] if wanted is None else [key for name in wanted for key in under(name)]
+    return {name: read_part(*found[name], channels) for name in names}
 
 
 def read_part(key: list[Any], space: Any, channels: str | None) -> Part:

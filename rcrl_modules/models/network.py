@@ -42,6 +42,10 @@ class Network(nn.Module):
         """From observations to features."""
         return nn.Sequential(OrderedDict(encoder=self.encoder))
 
+    def _backbones(self) -> list[nn.Module]:
+        """All that a pre-trained encoder's weights go into."""
+        return [self.backbone()]
+
     def projection(self) -> nn.Module | None:
         """The head's first layer, with `out_features`, if latent prediction may compare there."""
         return None

@@ -45,6 +45,10 @@ class SACNetwork(Network):
     def backbone(self) -> nn.Module:
         return nn.Sequential(OrderedDict(encoder=self.encoder, trunk=self.trunk))
 
+    def _backbones(self) -> list[nn.Module]:
+        actors = nn.Sequential(OrderedDict(encoder=self.encoder, trunk=self.actor.trunk))
+        return [self.backbone(), *[actors] * self.architecture.actor_trunk]
+
     def gaussian(self, observation: Observation) -> tuple[Tensor, Tensor]:
         encoded = self.encoder(observation)
         return self.actor(encoded if self.architecture.actor_trunk else self.trunk(encoded))

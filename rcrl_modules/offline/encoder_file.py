@@ -9,6 +9,7 @@ from rcrl_modules.compat import upgrade_settings
 from rcrl_modules.encoders import PixelConvs
 from rcrl_modules.envs.dmc import action_repeat
 from rcrl_modules.models.network import Network
+from rcrl_modules.presets import BY_TASK
 from rcrl_modules.settings import dotted
 from rcrl_modules.storage import load_tensors, save_tensors
 from rcrl_modules.training.plan import Plan, as_overrides, with_earlier_defaults
@@ -26,9 +27,11 @@ SHAPING = (
 
 def save_encoder(network: Network, plan: Plan, folder: Path, record: dict[str, Any]) -> None:
     weights = {name: value.cpu() for name, value in network.backbone().state_dict().items()}
-    shared = repr([item for item in record.items() if item[0] not in ("seed", "device", "threads")])
-    method = f"{record['aux.name']}-{zlib.crc32(shared.encode()):08x}"
-    content = {"weights": weights, "meaning": _meaning(network), "method": method}
+    content = {"weights": weights, "meaning": _meaning(network), "method": _name(record)}
+    if origin := record.get("collected_with"):  # Only then is it known how the data came about.
+        on_any_task = record | {"collected_with": _without(origin, BY_TASK)}
+        recipe = _name(_without(on_any_task, ("data", "steps", *BY_TASK)))
+        content["recipe"] = {record["data"]: recipe}
     save_tensors(content | {"settings": _shaping(plan)}, folder / ENCODER_FILE)
 
 
@@ -40,10 +43,13 @@ def fitted_to_encoder(plan: Plan) -> Plan:
     return with_earlier_defaults(plan, upgrade_settings(_read(place)["meaning"]), notice)
 
 
-def load_encoder(network: Network, plan: Plan) -> str | None:
-    """Returns a name that encoders share if they were trained alike, from any seed."""
+def load_encoder(network: Network, plan: Plan) -> tuple[str | None, str | None]:
+    """Returns a name that encoders share if they were trained alike, from any seed.
+
+    If its data is a run on this plan's task, also a name that they share from task to task.
+    """
     if (place := plan.settings.pretrained) is None:
-        return None
+        return None, None
     content, backbone, own = _read(place), network.backbone(), _shaping(plan)
     if (theirs := content.get("settings", {})).get(REPEAT) is None:  # Stored as it was typed.
         own[REPEAT] = plan.settings.env.action_repeat
@@ -64,10 +70,20 @@ def load_encoder(network: Network, plan: Plan) -> str | None:
         )
     if others:  # It may be a transfer that is meant.
         warn(f"the encoder in {place} {difference}")
-    backbone.load_state_dict(content["weights"])
-    if plan.settings.freeze_encoder:
-        backbone.requires_grad_(False).eval()
-    return content["method"]
+    for each in network._backbones():
+        each.load_state_dict(content["weights"])
+        if plan.settings.freeze_encoder:
+            each.requires_grad_(False).eval()
+    return content["method"], content.get("recipe", {}).get(plan.settings.task)
+
+
+def _name(record: dict[str, Any]) -> str:
+    shared = repr([*_without(record, ("seed", "device", "threads")).items()])
+    return f"{record['aux.name']}-{zlib.crc32(shared.encode()):08x}"
+
+
+def _without(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _shaping(plan: Plan) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,7 @@ from rcrl_modules.agents import SHIPPED
 from rcrl_modules.agents.base import Agent, Clock
 from rcrl_modules.checks import SettingError, check_range, warn
 from rcrl_modules.data.replay import FrameReplay
-from rcrl_modules.envs.gym import RENDER_SIZE, shrink
-from rcrl_modules.envs.spaces import Observation
+from rcrl_modules.envs.spaces import Actions, Observation
 from rcrl_modules.envs.tasks import Task, find_task
 from rcrl_modules.extras import require
 from rcrl_modules.machine import running_on
@@ -117,26 +115,21 @@ def _open(data: Any, task: Any, given: dict[str, Any]) -> tuple[Source, Plan, fl
         if task is not None and (name := find_task(task).name) != config["task"]:
             raise SettingError(f"{run_dir} is a run on {config['task']}, and not on {name}")
         is_own = read_policy_file(run_dir)["simulator"]["suite"] == "gym"
-        task = _stand_in(source) if is_own else config["task"]
+        task = _stand_in(source.name, source.spaces.actions) if is_own else config["task"]
         played = {k: v for k, v in dotted(config).items() if k.startswith("env.")}
         if idle := [name for name, value in played.items() if given.get(name, value) != value]:
             warn(f"{' and '.join(idle)} cannot change the steps that {run_dir} has stored")
         given = _from_the_run(config, given) | given | played
         return source, make_plan({"task": task} | given), None
-    source = open_data(data, pixels=given.get("obs") == "pixels")
+    source = open_data(data, pixels=(pixels := given.get("obs") == "pixels"))
     if task is None:
-        if not source.spaces.parts:
-            raise SettingError("the data has no 'observation' or 'pixels'. Give its task")
-        plan = make_plan({"task": _stand_in(source)} | given)
-        for part in source.spaces.parts.values():
-            shrink(
-                part, plan.settings.env.image_size or (RENDER_SIZE if plan.settings.obs else None)
-            )
-        source.spaces = replace(source.spaces, frame_stack=plan.settings.env.frame_stack)
+        plan = make_plan({"task": _stand_in(source.name, source.own_actions(1.0))} | given)
+        source.spaces = source.own_spaces(plan.settings.env, pixels=pixels)
         return source, plan, None
     plan = make_plan({"task": task} | given)
     with closing(plan.task.simulator(plan.settings)) as simulator:
         source.spaces, source.blank_history = simulator.spaces, simulator.blank_history
+        source.reward_limit = simulator.reward_limit
         return source, plan, simulator.largest_reward
 
 
@@ -151,9 +144,9 @@ def _from_the_run(config: dict[str, Any], given: dict[str, Any]) -> dict[str, An
     return {k: v for k, v in own.items() if v is not None or k.startswith("model.")}
 
 
-def _stand_in(source: Source) -> Task:
+def _stand_in(name: str, actions: Actions) -> Task:
     """For a task of the user's own, whose code is not needed."""
-    return Task(source.name, "gym", "", source.spaces.actions.discrete)
+    return Task(name, "gym", "", actions.discrete)
 
 
 def _run(

@@ -14,9 +14,11 @@ from torchrl import data as specs
 from rcrl_modules.checks import SettingError, check_finite
 from rcrl_modules.compat import upgrade_checkpoint
 from rcrl_modules.data.replay import time_order
-from rcrl_modules.envs.read_spaces import leaves, read_actions, read_part
-from rcrl_modules.envs.spaces import WHOLE, Actions, Part, Spaces, as_tensor
+from rcrl_modules.envs.gym import RENDER_SIZE, GymSettings, shrink
+from rcrl_modules.envs.read_spaces import Leaf, leaves, read_actions, read_parts
+from rcrl_modules.envs.spaces import Actions, Part, Spaces, as_tensor
 from rcrl_modules.extras import require
+from rcrl_modules.offline.convert import agent_actions, agent_frames
 from rcrl_modules.policy import read_policy_file
 from rcrl_modules.storage import load_tensors
 
@@ -29,33 +31,55 @@ class Episode(NamedTuple):
 
 
 class Source(ABC):
-    """`spaces` are the data's own until the caller sets a task's."""
-
     name: str
     spaces: Spaces
     lengths: Sequence[int]
-    blank_history = False
     origin: dict[str, Any] | None = None  # The settings of the run that collected it.
     threshold: float | None = None  # Of that run's segments.
 
     @abstractmethod
     def episode(self, number: int) -> Episode: ...
 
+
+class Recorded(Source):
+    """Steps as an environment gave them. The caller sets `spaces`: a task's, or the data's own."""
+
+    observed: list[Leaf]
+    blank_history = False
+    reward_limit: float | None = None
+
+    @abstractmethod
+    def own_actions(self, limit: float) -> Actions:
+        """`limit` stands in for an infinite bound."""
+
+    def own_spaces(self, env: GymSettings, *, pixels: bool) -> Spaces:
+        if not self.observed:
+            raise SettingError("the data has no 'observation' or 'pixels'. Give its task")
+        parts = read_parts(self.observed, env.observation_keys, env.channels)
+        for part in parts.values():
+            shrink(part, env.image_size or (RENDER_SIZE if pixels else None))
+        spaces = Spaces(parts, self.own_actions(env.action_limit or 1.0), env.frame_stack)
+        if pixels and not spaces.has_images:
+            raise SettingError(f"obs=pixels needs images, and the data has none: {spaces}")
+        return spaces
+
     def _converted(self, raw: dict[str, Tensor], actions: Tensor, *outcomes: Tensor) -> Episode:
         """From T + 1 observations and T actions, as the environment has them."""
         frames = {}
         for name, part in self.spaces.parts.items():
-            found = part.convert(raw[name])
+            found = agent_frames(part, raw[name])
             history = found[:1] * (not self.blank_history)
             frames[name] = torch.cat([*[history] * (self.spaces.frame_stack - 1), found])
         rewards, terminal = (x.reshape(len(actions)) for x in outcomes)
         check_finite("reward", rewards)
+        if self.reward_limit:
+            rewards = rewards.clamp(-self.reward_limit, self.reward_limit)
         return Episode(
-            frames, _for_agent(self.spaces.actions, actions), rewards.float(), terminal.bool()
+            frames, agent_actions(self.spaces.actions, actions), rewards.float(), terminal.bool()
         )
 
 
-class Steps(Source):
+class Steps(Recorded):
     """A TensorDict [..., T] in TorchRL's layout, in memory or mapped."""
 
     name = "TensorDict"
@@ -66,6 +90,10 @@ class Steps(Source):
                 raise SettingError(
                     f"the data must be steps [..., T] with {key!r}, as a rollout has"
                 )
+        if data.shape[-1] == 1 < data.numel():
+            raise SettingError(
+                f"time must be the data's last dimension, and its batch size is {[*data.shape]}"
+            )
         self._data = data.reshape(-1)
         ends = data["next", "done"].reshape(data.shape).bool().clone()
         ends[..., -1] = True
@@ -73,43 +101,52 @@ class Steps(Source):
             ends[..., :-1] |= ids[..., :-1] != ids[..., 1:]
         self._spans = [*pairwise([0, *(ends.flatten().nonzero()[:, 0] + 1).tolist()])]
         self.lengths = [stop - start for start, stop in self._spans]
-        own = (
-            "pixels"
-            if pixels or ("pixels" in data and "observation" not in data)
-            else "observation"
-        )
+        is_image = "pixels" in data and (pixels or "observation" not in data)
+        own = "pixels" if is_image else "observation"
         if (first := self._data[0].get(own, None)) is None:
             first = TensorDict()  # Only a task can say which keys are the observation.
         found = first.items(True, True) if isinstance(first, TensorDictBase) else [((), first)]
-        parts = [_part_like([key] if isinstance(key, str) else [*key], x) for key, x in found]
-        named = {part.name if part.key else WHOLE: part for part in parts}
-        self.spaces = Spaces(named, _actions_like(self._data["action"]))
+        self.observed = [
+            ([key] if isinstance(key, str) else [*key], _space_like(x, is_image))
+            for key, x in found
+        ]
+
+    def own_actions(self, limit: float) -> Actions:
+        actions = self._data["action"]
+        if actions.is_floating_point():
+            return Actions(count=actions[0].numel(), discrete=False)
+        if actions[0].numel() > 1:
+            return Actions(count=actions.shape[1], discrete=True, one_hot=True)
+        return Actions(count=int(actions.max()) + 1, discrete=True)
 
     def episode(self, number: int) -> Episode:
-        rows, raw = self._data[slice(*self._spans[number])].cpu(), {}
-        for name, part in self.spaces.parts.items():
-            place = _place_of(part, rows)
-            now, later = rows[place], rows["next"][place]
-            if not torch.equal(now[1:], later[:-1]):
-                raise SettingError(
-                    "the data's steps are not in time order: a step's 'next' is not the following "
-                    "step. Time must be the last dimension, and each episode must end in 'done'"
-                )
-            raw[name] = torch.cat([now, later[-1:]])
-        ended = rows["next"].get("terminated", rows["next", "done"])
-        return self._converted(raw, rows["action"], rows["next", "reward"], ended)
+        rows = self._data[slice(*self._spans[number])].cpu()
+        after = rows["next"]
+        places = {name: _place_of(part, rows) for name, part in self.spaces.parts.items()}
+        raw = {name: torch.cat([rows[key], after[key][-1:]]) for name, key in places.items()}
+        done = after["done"].bool()
+        ended = after.get("terminated", done & ~after.get("truncated", done & False).bool())
+        episode = self._converted(raw, rows["action"], after["reward"], ended)
+        # After the conversion, which names a NaN as such.
+        if not all(torch.equal(rows[key][1:], after[key][:-1]) for key in places.values()):
+            raise SettingError(
+                "the data's steps are not in time order: a step's 'next' is not the following "
+                "step. Time must be the last dimension, and each episode must end in 'done'"
+            )
+        return episode
 
 
-class Minari(Source):
+class Minari(Recorded):
     def __init__(self, dataset: Any) -> None:
         self._dataset, self.name = dataset, dataset.id
         numbers = dataset.episode_indices
         self.lengths = [
             int(m["total_steps"]) for m in dataset.storage.get_episode_metadata(numbers)
         ]
-        parts = [read_part(*leaf, None) for leaf in leaves(dataset.observation_space)]
-        named = {part.name if part.key else WHOLE: part for part in parts}
-        self.spaces = Spaces(named, read_actions(dataset.action_space, 1.0))
+        self.observed = [*leaves(dataset.observation_space)]
+
+    def own_actions(self, limit: float) -> Actions:
+        return read_actions(self._dataset.action_space, limit)
 
     def episode(self, number: int) -> Episode:
         found = self._dataset[number]
@@ -150,7 +187,7 @@ class StoredReplay(Source):
         )
 
 
-def open_data(data: Any, *, pixels: bool) -> Source:
+def open_data(data: Any, *, pixels: bool) -> Recorded:
     """Anything but a run folder."""
     if isinstance(data, str | Path):
         if (Path(data).expanduser() / "meta.json").is_file():
@@ -187,42 +224,7 @@ def _place_of(part: Part, rows: TensorDictBase) -> Any:
     return place
 
 
-def _part_like(key: list[str], example: Tensor) -> Part:
-    if example.dtype == torch.uint8:
-        return read_part(key, specs.Bounded(0, 255, example.shape, dtype=torch.uint8), None)
-    return Part(key=key, shape=[*example.shape])
-
-
-def _actions_like(actions: Tensor) -> Actions:
-    if actions.is_floating_point():
-        return Actions(count=actions[0].numel(), discrete=False)
-    if actions[0].numel() > 1:
-        return Actions(count=actions.shape[1], discrete=True, one_hot=True)
-    return Actions(count=int(actions.max()) + 1, discrete=True)
-
-
-def _for_agent(space: Actions, actions: Tensor) -> Tensor:
-    """The inverse of `Actions.convert`."""
-    actions = actions.reshape(len(actions), -1)
-    if space.discrete:
-        if (is_one_hot := actions.shape[1] > 1) and not (actions.long().abs().sum(1) == 1).all():
-            raise SettingError("the data's actions are several whole numbers, and not one-hot")
-        found = actions.byte().argmax(1) if is_one_hot else actions[:, 0].long() - space.first
-        fits = (
-            actions.shape[1] in (1, space.count)
-            and 0 <= int(found.min()) <= int(found.max()) < space.count
-        )
-    else:
-        found, fits = actions.double(), actions.shape[1] == space.count
-        if fits and space.low is not None:
-            low, high = found.new_tensor([space.low, space.high])
-            found = 2 * (found - low) / (high - low).clamp_min(1e-30) - 1
-        fits = fits and bool(found.abs().max() <= 1.001)
-        found = found.float()
-    if not fits:
-        raise SettingError(
-            f"the data's actions, {actions.shape[1]} wide and from {actions.min():g} to "
-            f"{actions.max():g}, do not fit. Give the task that they are from; without one, "
-            "continuous actions must lie in [-1, 1]"
-        )
-    return found
+def _space_like(example: Tensor, is_image: bool) -> specs.TensorSpec:
+    if is_image or example.dtype == torch.uint8:
+        return specs.Bounded(0, 255, example.shape, dtype=torch.uint8)
+    return specs.Unbounded(example.shape)

@@ -134,6 +134,8 @@ def _values(runs: list[Run], trait: str) -> list[Any]:
         return [getattr(run, trait) for run in runs]
     if trait == "aux.threshold" and _same_in_effect(runs):
         return [None] * len(runs)
+    if trait == "pretrained":
+        return _encoders(runs)
     if trait != "budget":
         return _settings(runs, trait)
     # A run folder states its budget, and so does --env-steps.
@@ -149,6 +151,15 @@ def _settings(runs: list[Run], name: str) -> list[Any]:
     varies = len({value for _, value in derived}) > 1
     is_one_rule = len(dict(derived)) == len(derived)  # A release may have changed it.
     return ["by task" if varies and is_one_rule and pair in derived else pair[1] for pair in pairs]
+
+
+def _encoders(runs: list[Run]) -> list[Any]:
+    """Each run's. Those that one recipe has made, one for each task, count as one."""
+    names, made = _settings(runs, "pretrained"), defaultdict(set)
+    for run, name in zip(runs, names, strict=True):
+        made[run.recipe].add((run.task, name))
+    pooled = {r for r, pairs in made.items() if r and 1 < len(pairs) == len(dict(pairs))}
+    return [r.recipe if r.recipe in pooled else name for r, name in zip(runs, names, strict=True)]
 
 
 def _same_in_effect(runs: list[Run]) -> bool:

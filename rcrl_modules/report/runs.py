@@ -30,6 +30,7 @@ class Run:
     settings: dict[str, Any] | None = None
     threshold: float | None = None  # Of the segments, as it was in effect.
     by_task: tuple[str, ...] = ()  # The settings that its preset derived from the task.
+    recipe: str | None = None  # Of an encoder that was pre-trained on a run of this task.
     is_near_budget: bool = False  # No evaluation falls on the budget, but the last stands for it.
 
     @property
@@ -77,6 +78,7 @@ def read_run_folder(folder: Path) -> Run:
         preset=config["preset"],
         threshold=config.get("segment_threshold") if settings.get("aux.name") != "none" else None,
         by_task=tuple(config.get("by_task", ())),
+        recipe=config.get("pretraining_recipe"),
         settings={k: str(v) if isinstance(v, list) else v for k, v in settings.items()},
     )
 

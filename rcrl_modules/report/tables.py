@@ -1,6 +1,7 @@
 """The report's tables: scores by task, aggregates, and the raw scores of tasks with no scale."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ def _column(method: Method) -> _Column:
 def _published(suite: Suite, tasks: list[str], ours: list[_Column]) -> list[_Column]:
     """Those at one of our budgets, or all if there are none. No column is shown twice."""
     budgets = [column.budget for column in ours if column.budget]
-    agents = {column.heading.partition(" (")[0].rpartition(" on ")[2] for column in ours}
+    agents = {re.split(r" \(|, | with ", c.heading)[0].rpartition(" on ")[2] for c in ours}
     shown = [p for p in suite.published if not p.credit or p.method in agents]
     matching = [p for p in shown if any(is_same_budget(p.env_steps, b) for b in budgets)]
     columns = []

@@ -57,7 +57,7 @@ class Experiment:
         ]
 
         network = run.agent.Network(spaces, run.model, plan.encoder)
-        self.pretraining = load_encoder(network, plan)
+        self.pretraining, self.pretraining_recipe = load_encoder(network, plan)
         self.agent = run.agent.Agent(network, plan)
         self.agent.segment_threshold = self.threshold
         self.replay = FrameReplay(

@@ -161,6 +161,8 @@ class _Loop:
                 f"started, and is now {experiment.pretraining}"
             )
         self.folder.record(pretraining=experiment.pretraining)
+        if experiment.pretraining is not None:
+            self.folder.record(pretraining_recipe=experiment.pretraining_recipe)
 
     def _pass_on_notes(self) -> None:
         while self.experiment.notes:

@@ -41,7 +41,8 @@ PLACES = ("resume", "run_dir", "output_root")
 # These name a run, or say where it ran and what it found.
 NOT_THE_METHOD = {
     *("format_version", "method", "task", "seed", "preset", "env_steps", "segment_threshold"),
-    *("pretraining", "by_task", "run_id", "versions", "commit", "hardware", "resumed_with"),
+    *("pretraining", "pretraining_recipe", "by_task"),
+    *("run_id", "versions", "commit", "hardware", "resumed_with"),
     *(name.partition(".")[0] for name in FREE_ON_RESUME),
 }
 

@@ -1,6 +1,7 @@
 import shutil
 import warnings
 from functools import partial
+from pathlib import Path
 
 import minari
 import numpy as np
@@ -15,6 +16,8 @@ import rcrl_modules as rcrl
 from commands import ROOT, call_main, read_csv
 from own import BOX, CHOICE, IMAGE, TINY, VECTOR, Noise
 from rcrl_modules.data.replay import FrameReplay
+from rcrl_modules.models.sac import SACNetwork
+from rcrl_modules.report.methods import read_methods
 from rcrl_modules.storage import load_tensors
 from rcrl_modules.training.run_folder import read_config
 
@@ -94,6 +97,47 @@ def test_each_part_comes_from_its_own_key(monkeypatch):
     assert seen[1].shape == (3, 9, 14)
 
 
+def filming(frames):
+    """One episode of these frames."""
+    zeros = torch.zeros(len(frames) - 1, 1)
+    after = {"pixels": frames[1:], "reward": zeros + 7, "done": zeros.bool()}
+    steps = {"pixels": frames[:-1], "action": zeros.expand(-1, 2), "next": after}
+    return TensorDict(steps, batch_size=len(zeros))
+
+
+@pytest.mark.parametrize("task", [None, partial(Noise, IMAGE)])
+@pytest.mark.parametrize("top", [1, 255])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_float_images_give_their_bytes(added, task, top, channels):
+    frames = torch.randint(256, (40, 3, 9, 14), generator=torch.Generator().manual_seed(0))
+    rcrl.pretrain(filming(frames.movedim(1, channels) * top / 255), task=task, **SMALL)
+    assert [step[0] for step in added] == [tuple(x.flatten().tolist()) for x in frames[:-1]]
+
+
+def test_without_a_task_the_env_settings_read_the_data(added, capsys):
+    frames = torch.arange(5 * 8**3).remainder(251).view(5, 8, 8, 8).byte()
+    rcrl.pretrain(filming(frames), env={"channels": "last"}, **SMALL)
+    assert added[0][0] == tuple(frames[0].permute(2, 0, 1).flatten().tolist())
+    data = counting().set("action", torch.zeros(2, 6, 2))
+    for rows in (data, data["next"]):
+        rows["observation"] = {"a": rows["observation"], "camera": -rows["observation"]}
+    rcrl.pretrain(data, env={"observation_keys": ["camera"]}, run_dir="b", **SMALL)
+    assert "(vector 1 (camera); 2 continuous" in capsys.readouterr().out
+
+
+def test_a_truncation_is_no_termination_without_that_flag(added):
+    data = counting().set("action", torch.zeros(2, 6, 2))
+    data["next", "truncated"] = data["next", "done"] & (data["observation"] > 50)
+    rcrl.pretrain(data, **SMALL)
+    assert [step[0] for step in added if step[-1]] == [(2,)]
+
+
+def test_rewards_are_clipped_as_the_task_clips_them(added):
+    data = filming(torch.zeros(4, 1, 84, 84).byte()).set("action", torch.zeros(3).long())
+    rcrl.pretrain(data, task="pong", **SMALL)
+    assert [step[2] for step in added] == [(1,)] * 3
+
+
 def test_encoders_that_were_trained_alike_pool_in_a_report(capsys):
     task = partial(Noise, spaces.Box(-999, 999, (1,)))
     for seed, lr in enumerate((0.001, 0.001, 0.002)):
@@ -135,9 +179,24 @@ def test_a_run_starts_from_the_encoder_and_moves_it_unless_frozen(agent, frozen)
     stored = load_tensors(folder / "encoder.pt")["weights"]
     settings = TINY | {"pretrained": folder, "freeze_encoder": frozen, "seed": 1, "env_steps": 48}
     run = rcrl.train(task, agent, "none", **settings | {"agent.lr": 1e-4})
-    found = run.policy.network.backbone().state_dict()
-    gap = max((found[name] - value).abs().max() for name, value in stored.items())
-    assert gap == 0 if frozen else 0 < gap < 0.01
+    network = run.policy.network
+    found = [network.backbone().state_dict()]
+    if agent != "ppo":  # The policy reads no other weights of the encoder.
+        found.append(network.actor.trunk.state_dict(prefix="trunk."))
+    for weights in found:
+        gap = max((weights[name] - value).abs().max() for name, value in stored.items())
+        assert gap == 0 if frozen else 0 < gap < 0.01
+
+
+def test_a_resume_names_a_weight_that_stops_learning(monkeypatch, capsys):
+    task = partial(Noise, spaces.Box(-999, 999, (1,)))
+    folder = rcrl.pretrain(counting(), task=task, **SMALL)
+    settings = TINY | {"pretrained": folder, "freeze_encoder": True, "resume": "auto"}
+    with monkeypatch.context() as patch:
+        patch.delattr(SACNetwork, "_backbones")
+        rcrl.train(task, aux="none", run_dir="a", **settings)
+    assert rcrl.train(task, aux="none", run_dir="a", **settings | {"env_steps": 36}).trained
+    assert "actor.trunk.0.weight has learned up to this checkpoint" in capsys.readouterr().err
 
 
 NARROW = {"model": {"image_size": 24, "conv_channels": 2, "features": 4}, "agent.batch_size": 4}
@@ -203,6 +262,16 @@ def test_encoders_share_a_name_only_if_their_data_was_collected_alike():
     assert names[0] == names[1] != names[2]
 
 
+def test_each_tasks_own_encoder_pools_across_tasks():
+    tasks = "cartpole-swingup", "reacher-easy"
+    for name, task, lr in zip("abc", (*tasks, tasks[1]), (1e-3, 1e-3, 2e-3), strict=True):
+        data = train_on_cartpole(task, obs="state", run_dir=f"data_{name}").run_dir
+        rcrl.pretrain(data, "spr", updates=1, lr=lr, run_dir=name, **NARROW)
+        train_on_cartpole(task, obs="state", pretrained=name, run_dir=f"pre/{name}")
+    found = read_methods([Path("pre")])[0]
+    assert sorted([*method.runs] for method in found) == [[*tasks], [tasks[1]]]
+
+
 def test_a_restart_from_zero_names_a_replaced_encoder(capsys):
     task = partial(Noise, spaces.Box(-999, 999, (1,)))
     for aux, warned in (("spr", False), ("spr", False), ("rcrl", True)):
@@ -232,6 +301,11 @@ def test_what_does_not_fit_is_refused(tmp_path):
 
     fitting = counting().apply(lambda x: x / 10 if x.is_floating_point() else x)
     refused("not in time order", fitting.transpose(0, 1))
+    refused(r"last dimension, and its batch size is \[6, 1\]", fitting[0, :, None])
+    refused("obs=pixels needs images", counting().set("action", torch.zeros(2, 6)), obs="pixels")
+    holed = fitting.clone()
+    holed["observation"][0, 1] = torch.nan
+    refused("'observation' must be finite", holed)
     refused("2 wide and from .*, do not fit", counting())
     refused("with .*'reward'", fitting.exclude(("next", "reward")))
     refused(r"must have shape \[4\]", fitting, task=Noise)

@@ -229,13 +229,15 @@ def test_an_input_is_never_overwritten(tmp_path):
 
 def test_a_later_agents_published_score_stands_beside_its_runs_alone(tmp_path):
     def report(method):
-        (tmp_path / "in.csv").write_text(f"method,task,seed,score\n{method},boxing,0,1\n")
+        (tmp_path / "in.csv").write_text(f'method,task,seed,score\n"{method}",boxing,0,1\n')
         call_main("report", tmp_path / "in.csv", "--out", tmp_path / method)
         return (tmp_path / method / "report.md").read_text()
 
     page = report("RCRL on SPR")
     assert all(text in page for text in ("SPR (published)", "35.7", "SPR from Agarwal"))
     assert "DrQ(eps)" not in page
+    for method in ("SPR, frozen", "RCRL on SPR with shuffled labels, pre-trained"):
+        assert "SPR (published)" in report(method)
     assert "SPR" not in report("RCRL")
 
 
