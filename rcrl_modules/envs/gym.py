@@ -131,8 +131,7 @@ class GymSimulator(Simulator):
         if settings.action_limit is None and is_unbounded(self._env.action_space):
             warn("the actions have an infinite bound, which is taken as 1. Set env.action_limit")
         parts = self._rendered_part() if pixels else self._own_parts()
-        for part in parts.values():
-            shrink(part, settings.image_size or (RENDER_SIZE if pixels else None))
+        shrink(parts, settings, pixels=pixels)
         self.spaces = Spaces(parts, actions, settings.frame_stack)
 
     def reset(self, seed: int) -> None:
@@ -245,7 +244,9 @@ def _one_number(reward: Any) -> float:
     return float(value)
 
 
-def shrink(part: Part, longest: int | None) -> None:
-    sides = part.frame_shape[1:]
-    if part.image and longest is not None and max(sides) > longest:
-        part.size = [max(1, round(side * longest / max(sides))) for side in sides]
+def shrink(parts: dict[str, Part], settings: GymSettings, *, pixels: bool) -> None:
+    longest = settings.image_size or (RENDER_SIZE if pixels else None)
+    for part in parts.values():
+        sides = part.frame_shape[1:]
+        if part.image and longest is not None and max(sides) > longest:
+            part.size = [max(1, round(side * longest / max(sides))) for side in sides]

@@ -14,7 +14,7 @@ from torchrl import data as specs
 from rcrl_modules.checks import SettingError, check_finite
 from rcrl_modules.compat import upgrade_checkpoint
 from rcrl_modules.data.replay import time_order
-from rcrl_modules.envs.gym import RENDER_SIZE, GymSettings, shrink
+from rcrl_modules.envs.gym import GymSettings, shrink
 from rcrl_modules.envs.read_spaces import Leaf, leaves, read_actions, read_parts
 from rcrl_modules.envs.spaces import Actions, Part, Spaces, as_tensor
 from rcrl_modules.extras import require
@@ -56,8 +56,7 @@ class Recorded(Source):
         if not self.observed:
             raise SettingError("the data has no 'observation' or 'pixels'. Give its task")
         parts = read_parts(self.observed, env.observation_keys, env.channels)
-        for part in parts.values():
-            shrink(part, env.image_size or (RENDER_SIZE if pixels else None))
+        shrink(parts, env, pixels=pixels)
         spaces = Spaces(parts, self.own_actions(env.action_limit or 1.0), env.frame_stack)
         if pixels and not spaces.has_images:
             raise SettingError(f"obs=pixels needs images, and the data has none: {spaces}")
@@ -90,7 +89,7 @@ class Steps(Recorded):
                 raise SettingError(
                     f"the data must be steps [..., T] with {key!r}, as a rollout has"
                 )
-        if data.shape[-1] == 1 < data.numel():
+        if data.shape[-1] == 1 < data.numel() and not data["next", "done"].all():
             raise SettingError(
                 f"time must be the data's last dimension, and its batch size is {[*data.shape]}"
             )

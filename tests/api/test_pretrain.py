@@ -69,6 +69,11 @@ def test_a_mapped_tensordict_passes_once_through_a_smaller_replay(added):
     assert [row["env_steps"] for row in read_csv(folder / "metrics.csv")] == ["6", "8", "10", "12"]
 
 
+def test_one_step_episodes_may_have_a_time_dimension_of_one(added):
+    rcrl.pretrain(counting(envs=3)[:, 2:3], **SMALL)
+    assert sorted(added) == [((x,), (1, 1), (2,), (x + 0.5,), True) for x in (2, 102, 202)]
+
+
 def test_a_runs_replay_gives_the_steps_that_it_played(added):
     task = partial(Noise, spaces.Dict(camera=IMAGE, angles=VECTOR), CHOICE)
     run = rcrl.train(task, num_envs=2, env={"frame_stack": 2}, **TINY | {"env_steps": 30})
