@@ -3,6 +3,7 @@
 import csv
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -248,9 +249,9 @@ def _provenance(device: torch.device) -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """The checkout's commit, or None for an installed package."""
+    """The checkout's commit, or None for an installed package or a container without git."""
     root = Path(__file__).parents[2]
-    if not (root / ".git").exists():
+    if not ((root / ".git").exists() and shutil.which("git")):
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip() or None

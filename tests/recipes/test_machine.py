@@ -9,6 +9,7 @@ import torch
 
 from rcrl_modules import machine
 from rcrl_modules.envs import dmc
+from rcrl_modules.training import run_folder
 from rcrl_recipes.compose import compose_plan
 
 CPU = torch.device("cpu")
@@ -19,6 +20,11 @@ def test_auto_passes_over_a_gpu_that_cannot_be_used(monkeypatch):
     for is_usable, device in ((False, "cpu"), (True, "cuda")):
         monkeypatch.setattr(torch.cuda, "is_available", lambda is_usable=is_usable: is_usable)
         assert machine.find_device("auto").type == device
+
+
+def test_a_checkout_runs_where_git_is_not_installed(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert run_folder._provenance(CPU)["commit"] is None
 
 
 def test_the_caller_gets_its_threads_back():
