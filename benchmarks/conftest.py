@@ -9,7 +9,7 @@ import pytest
 import torch
 
 # Each case is timed for about this long. The fastest round is what compare.py reads.
-SECONDS = 3
+SECONDS = {"cpu": 3, "cuda": 1}
 
 
 def pytest_configure(config):
@@ -60,7 +60,7 @@ def measure(benchmark, tmp_path):
             at_least=at_least,
             peak_mb=round(peak / 1e6, 2),
         )
-        benchmark.pedantic(call, rounds=math.ceil(SECONDS / min(seconds)))
+        benchmark.pedantic(call, rounds=math.ceil(SECONDS[device] / min(seconds)))
 
     return run
 
