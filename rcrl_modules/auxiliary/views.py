@@ -6,7 +6,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from rcrl_modules.data.augment import _random_window
+from rcrl_modules.data.augment import _brighten, _random_window
 from rcrl_modules.envs.spaces import Observation, on_images
 from rcrl_modules.protocols import Augmentation, Needs
 from rcrl_modules.seeds import make_generator
@@ -55,5 +55,4 @@ class Views:
         if not self._intensity:
             return images
         noise = torch.randn(*images.shape[:-3], 1, 1, 1, generator=generator).clamp(-2, 2)
-        gain = (1 + self._intensity * noise).to(images.device, non_blocking=True)
-        return (images * gain).add_(0.5).clamp_max_(255).byte()
+        return _brighten(images, 1 + self._intensity * noise)

@@ -58,6 +58,15 @@ def _random_window(
     return chosen.unflatten(-1, size)
 
 
+def _brighten(images: Tensor, gains: Tensor) -> Tensor:
+    """uint8 [..., C, H, W] times `gains` [..., 1, 1, 1], as uint8."""
+    if is_eager_cpu_bytes(images):
+        from rcrl_kernels._brightness import scaled_bytes  # It imports Numba.
+
+        return scaled_bytes(images, gains)
+    return (images * gains.to(images.device, non_blocking=True)).add_(0.5).clamp_max_(255).byte()
+
+
 def _check_images(images: Tensor, size: int) -> None:
     if images.ndim < 3:
         raise ValueError(f"images must have shape [..., C, H, W]; got {list(images.shape)}")

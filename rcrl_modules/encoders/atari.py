@@ -55,7 +55,7 @@ class CanonicalConvs(nn.Sequential):
     def __init__(self, shape: list[int]) -> None:
         layers: list[nn.Module] = []
         for sizes in ((_channels(shape), 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
-            layers += [nn.Conv2d(*sizes), nn.ReLU()]
+            layers += [nn.Conv2d(*sizes), nn.ReLU(inplace=True)]
         super().__init__(*layers, nn.Flatten())
 
     @staticmethod

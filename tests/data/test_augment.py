@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import pad
 
 from rcrl_modules import center_crop, random_crop, random_shift
+from rcrl_modules.data.augment import _brighten
 
 IMAGE = torch.arange(2 * 5 * 6, dtype=torch.uint8).view(2, 5, 6)
 
@@ -87,3 +88,20 @@ def test_channels_last_is_refused(augment, shape):
 def test_channels_first_keeps_its_channels_apart(shape):
     images = torch.arange(float(shape[0]))[:, None, None].expand(2, *shape)
     assert torch.equal(random_shift(images), images)
+
+
+def test_brightness_rounds_half_up_and_stops_at_255():
+    images = torch.tensor([0, 1, 3, 200], dtype=torch.uint8).expand(3, 1, 1, 4)
+    found = _brighten(images, torch.tensor([0, 0.5, 1.5]).view(3, 1, 1, 1))
+    assert found.flatten(1).tolist() == [[0, 0, 0, 0], [0, 1, 2, 100], [0, 2, 5, 255]]
+
+
+@given(st.lists(st.integers(1, 3), max_size=2), st.integers(0, 2**16))
+def test_brightness_on_the_cpu_has_the_bytes_of_a_gpus_branch(batch, seed):
+    torch.manual_seed(seed)
+    images = torch.randint(256, (*batch, 2, 9, 30), dtype=torch.uint8).transpose(-1, -2)
+    gains = 2 * torch.rand(*batch, 1, 1, 1)
+    found = _brighten(images, gains)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cpu", False)
+        assert torch.equal(found, _brighten(images, gains))
