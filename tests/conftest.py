@@ -20,3 +20,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def rows_drawn_on_the_host(monkeypatch):
+    """TorchRL's sampler draws on its storage's device, whose generator is not the CPU's."""
+    draw = torch.randint
+    monkeypatch.setattr(torch, "randint", lambda *a, device=None, **k: draw(*a, **k).to(device))

@@ -107,21 +107,28 @@ def test_an_update_never_waits_for_the_gpu(recipe):
     assert all(value.is_cuda for out in outputs for value in out.values())
 
 
+def fixed_noise(like):
+    return torch.linspace(-1.5, 1.5, like.numel(), device=like.device).view(like.shape)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("recipe", "compile_"), [*product(AGENTS, [False]), *product(RECIPES, [True])]
 )
-def test_a_captured_update_equals_the_eager_one(recipe, compile_):
-    # Inductor's own random numbers differ from eager ones.
-    with torch._inductor.config.patch(fallback_random=True):
+def test_a_captured_update_equals_the_eager_one(recipe, compile_, monkeypatch):
+    if compile_:  # Inductor draws other numbers, and even with fallback_random in another order.
+        monkeypatch.setattr(torch, "randn_like", fixed_noise)
+    # SPR grows a difference in the last bit to several percent within these updates.
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         _, eager = learn(recipe, 8, "device=cuda")
         _, captured = learn(recipe, 8, "device=cuda", "cudagraphs=true", f"compile={compile_}")
     torch.testing.assert_close(captured, eager, rtol=2e-2, atol=1e-3)
 
 
 @pytest.mark.cuda
+@pytest.mark.usefixtures("rows_drawn_on_the_host")
 def test_captured_updates_equal_the_cpus():
-    """DrQ(eps) alone draws all its random numbers on the host."""
+    """DrQ(eps) alone draws no noise on the device."""
     _, on_cpu = learn("drq_eps", 8, "device=cpu")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         _, captured = learn("drq_eps", 8, "device=cuda", "cudagraphs=true")

@@ -54,11 +54,14 @@ def test_a_policy_moves_between_cpu_and_gpu(tmp_path):
     torch.testing.assert_close(on_cpu, on_gpu, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("rows_drawn_on_the_host")
 def test_pretraining_on_a_gpu_has_the_cpus_losses(tmp_path):
     train(tmp_path / "data", "sac", 192, "cuda")
     losses = {}
     for device in ("cpu", "cuda"):
         settings = {"preset": "smoke", "updates": 8, "device": device, "run_dir": tmp_path / device}
-        rows = read_csv(rcrl.pretrain(tmp_path / "data", "rcrl_spr", **settings) / "metrics.csv")
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            folder = rcrl.pretrain(tmp_path / "data", "rcrl_spr", **settings)
+        rows = read_csv(folder / "metrics.csv")
         losses[device] = [float(row[name]) for row in rows for name in ("loss_rcrl", "loss_spr")]
     assert losses["cuda"] == pytest.approx(losses["cpu"], rel=0.02)
