@@ -183,7 +183,7 @@ def _gaps(suite: Suite, methods: list[Method]) -> Iterator[str]:
     """What makes one suite's figures less than a like-for-like comparison."""
     tasks = tasks_of(methods)
     if suite is ATARI and (absent := [task for task in suite.scales if task not in tasks]):
-        yield f"Only {len(tasks)} of Atari-100k's 26 games are here. Missing: {', '.join(absent)}."
+        yield f"This has only {len(tasks)} of Atari-100k's 26 games. Missing: {', '.join(absent)}."
     budgets = [method.budget for method in methods if method.budget]
     if budgets and not is_same_budget(min(budgets), max(budgets)):
         each = "; ".join(f"{method.name} {method.budget:,}" for method in methods if method.budget)

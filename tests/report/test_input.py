@@ -283,7 +283,7 @@ def test_missing_tasks_and_uneven_seeds_are_named(read):
     assert "A is missing" not in notes
     assert "A has a single seed on alien, so no interval" in notes
     assert "A has 1 to 2 seeds" in notes
-    assert "Only 2 of Atari-100k's 26 games are here. Missing: amidar, assault," in notes
+    assert "This has only 2 of Atari-100k's 26 games. Missing: amidar, assault," in notes
 
 
 def test_run_folders_give_the_final_evaluation_and_unfinished_ones_are_named(tmp_path):
