@@ -40,7 +40,23 @@ def suits_patch_product(images: Tensor, out_channels: int) -> bool:
 
 def channels_last_floats(images: Tensor) -> Tensor:
     """[B, C, H, W], laid out as convolutions like it: they run 1.2 to 2 times as fast on a CPU."""
+    is_atari_stack = images.is_cpu and images.dtype == torch.uint8 and images.shape[1] == 4
+    # An exported graph must load without this package, so it gets no operator of ours.
+    if is_atari_stack and not torch.compiler.is_exporting():
+        move = _interleave_op if torch.compiler.is_compiling() else _interleave
+        return move(images).float().permute(0, 3, 1, 2)
     return arranged_floats(images, _channels_last).permute(0, 3, 1, 2)
+
+
+def _interleave(images: Tensor) -> Tensor:
+    from rcrl_kernels._interleave import interleaved  # It imports Numba.
+
+    return interleaved(images)
+
+
+# `torch.compile`'s own loop for this takes a tenth of SPR's step.
+_interleave_op = torch.library.custom_op("rcrl::interleave", _interleave, mutates_args=())
+_interleave_op.register_fake(lambda images: images.new_empty(_channels_last(images).shape))
 
 
 def _channels_last(images: Tensor) -> Tensor:

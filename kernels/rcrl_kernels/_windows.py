@@ -19,8 +19,25 @@ def copy_windows(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 def _copy(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     for number in range(len(images)):
         chosen = columns[number].astype(np.uint32)  # Unsigned spares a check for negative indices.
+        start, stop = _unbroken_run(chosen)
+        first = np.uint64(chosen[start])
         for channel in range(images.shape[1]):
             for y in range(rows.shape[1]):
                 source, target = images[number, channel, rows[number, y]], out[number, channel, y]
-                for x in range(len(chosen)):
+                for x in range(start):
                     target[x] = source[chosen[x]]
+                for x in range(stop - start):  # Most of the row, and it compiles to vector moves.
+                    target[start + x] = source[first + x]
+                for x in range(stop, np.uint64(len(chosen))):
+                    target[x] = source[chosen[x]]
+
+
+@jit
+def _unbroken_run(columns: np.ndarray) -> tuple[np.uint64, np.uint64]:
+    """The start and stop of the stretch around the middle in which they rise by one."""
+    start = last = len(columns) // 2
+    while start > 0 and columns[start - 1] + 1 == columns[start]:
+        start -= 1
+    while last + 1 < len(columns) and columns[last] + 1 == columns[last + 1]:
+        last += 1
+    return np.uint64(start), np.uint64(last + 1)

@@ -21,9 +21,12 @@ def rainbow(network):
     return RainbowNetwork(spaces, compose_plan("rainbow_atari", network).settings.model)
 
 
-def test_the_compiled_layout_equals_a_cast():
-    x = images(3, 4, 9, 12)[:, :, 1:, ::2]
-    found = channels_last_floats(x)
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("channels", [3, 4])  # Four have a loop of their own.
+def test_the_compiled_layout_equals_a_cast(channels, traced):
+    x = images(3, channels, 9, 12)[:, :, 1:, ::2]
+    compiled = torch.compile(channels_last_floats, backend="aot_eager", fullgraph=True)
+    found = (compiled if traced else channels_last_floats)(x)
     assert torch.equal(found, x.float())
     assert found.is_contiguous(memory_format=torch.channels_last)
 
