@@ -5,7 +5,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import conv2d
 
 from rcrl_kernels._pixels import channels_last_floats
-from rcrl_modules.encoders import DataEfficientConvs, PixelConvs
+from rcrl_modules.encoders import CanonicalConvs, DataEfficientConvs, PixelConvs
 from rcrl_modules.envs.spaces import Actions, Spaces
 from rcrl_modules.models.rainbow import NoisyLinear, RainbowNetwork
 from rcrl_modules.models.sac import SACArchitecture, squashed_sample
@@ -29,6 +29,13 @@ def test_the_compiled_layout_equals_a_cast(channels, traced):
     found = (compiled if traced else channels_last_floats)(x)
     assert torch.equal(found, x.float())
     assert found.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_an_exported_encoder_needs_no_operator_of_ours():
+    encoder, x = CanonicalConvs([4, 84, 84]), images(2, 4, 84, 84)
+    exported = torch.export.export(encoder, (x,))
+    assert "rcrl" not in " ".join(str(node.target) for node in exported.graph.nodes)
+    torch.testing.assert_close(exported.module()(x), encoder(x))
 
 
 @pytest.mark.parametrize("differences", [False, True])
