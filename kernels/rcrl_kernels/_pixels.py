@@ -40,11 +40,11 @@ def suits_patch_product(images: Tensor, out_channels: int) -> bool:
 
 def channels_last_floats(images: Tensor) -> Tensor:
     """[B, C, H, W], laid out as convolutions like it: they run 1.2 to 2 times as fast on a CPU."""
-    is_atari_stack = images.is_cpu and images.dtype == torch.uint8 and images.shape[1] == 4
+    fills_a_word = images.is_cpu and images.dtype == torch.uint8 and images.shape[1] == 4
     # An exported graph must load without this package, so it gets no operator of ours.
-    if is_atari_stack and not torch.compiler.is_exporting():
+    if fills_a_word and not torch.compiler.is_exporting():
         move = _interleave_op if torch.compiler.is_compiling() else _interleave
-        return move(images).float().permute(0, 3, 1, 2)
+        return move(images).to(torch.get_default_dtype()).permute(0, 3, 1, 2)
     return arranged_floats(images, _channels_last).permute(0, 3, 1, 2)
 
 

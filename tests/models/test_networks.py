@@ -31,6 +31,13 @@ def test_the_compiled_layout_equals_a_cast(channels, traced):
     assert found.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("channels", [3, 4])
+def test_an_encoder_follows_the_default_dtype(channels, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert CanonicalConvs([channels, 84, 84])(images(2, channels, 84, 84)).dtype == torch.float64
+
+
 def test_an_exported_encoder_needs_no_operator_of_ours():
     encoder, x = CanonicalConvs([4, 84, 84]), images(2, 4, 84, 84)
     exported = torch.export.export(encoder, (x,))
